@@ -1,0 +1,100 @@
+//! Names, owners and the other parts that every object has.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Deserializer};
+
+use super::{Labels, Str};
+
+/// An object's namespace and name. The namespace is empty for cluster-wide kinds.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    pub namespace: Str,
+    pub name: Str,
+}
+
+impl Key {
+    pub fn new(namespace: impl Into<Str>, name: impl Into<Str>) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+
+    pub fn global(name: impl Into<Str>) -> Self {
+        Self::new("", name)
+    }
+
+    /// Another object in the same namespace.
+    pub fn sibling(&self, name: &Str) -> Self {
+        Self { namespace: self.namespace.clone(), name: name.clone() }
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.namespace.is_empty() {
+            write!(f, "{}/", self.namespace)?;
+        }
+        f.write_str(&self.name)
+    }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Meta {
+    pub name: Str,
+    pub namespace: Str,
+    pub uid: Str,
+    pub resource_version: Str,
+    pub generation: i64,
+    pub labels: Labels,
+    pub annotations: Annotations,
+    pub deletion_timestamp: Option<Str>,
+    pub owner_references: Vec<Owner>,
+}
+
+/// The only annotations that scheduling reads.
+#[derive(Debug, Default, Deserialize)]
+pub struct Annotations {
+    #[serde(rename = "pv.kubernetes.io/bind-completed")]
+    pub bind_completed: Option<Str>,
+    #[serde(rename = "volume.kubernetes.io/selected-node")]
+    pub selected_node: Option<Str>,
+    #[serde(rename = "volume.beta.kubernetes.io/storage-class")]
+    pub storage_class: Option<Str>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Owner {
+    pub api_version: Str,
+    pub kind: Str,
+    pub name: Str,
+    pub uid: Str,
+    pub controller: bool,
+}
+
+impl Meta {
+    pub fn key(&self) -> Key {
+        Key { namespace: self.namespace.clone(), name: self.name.clone() }
+    }
+
+    pub fn controller(&self) -> Option<&Owner> {
+        self.owner_references.iter().find(|owner| owner.controller)
+    }
+}
+
+/// The shape that most kinds share.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Envelope<Spec: Default, Status: Default = serde::de::IgnoredAny> {
+    pub metadata: Meta,
+    pub spec: Spec,
+    pub status: Status,
+}
+
+pub type QuantityMap = BTreeMap<Str, super::Quantity>;
+
+/// Go writes `null` for an empty list that is not marked `omitempty`.
+pub fn nullable<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(input: D) -> Result<T, D::Error> {
+    Option::deserialize(input).map(Option::unwrap_or_default)
+}

@@ -1,0 +1,178 @@
+//! The kinds that the scheduler watches, and changes to them.
+
+use std::sync::Arc;
+
+use serde::de::{Deserialize, Deserializer};
+use serde_json::{Value, json};
+
+use super::workload::Selecting;
+use super::{
+    Budget, CsiDriver, CsiNode, DeviceClaim, DeviceClass, DeviceSlice, Envelope, Grouping, Key, Labels, Namespace,
+    Node, Pod, Selector, Set, StorageCapacity, StorageClass, Volume, VolumeAttachment, VolumeClaim,
+};
+
+macro_rules! kinds {
+    ($($kind:ident $api_version:literal $plural:literal $namespaced:literal,)+) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum Kind { $($kind),+ }
+
+        impl Kind {
+            pub const ALL: &[Self] = &[$(Self::$kind),+];
+
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$kind => stringify!($kind)),+ }
+            }
+
+            pub fn api_version(self) -> &'static str {
+                match self { $(Self::$kind => $api_version),+ }
+            }
+
+            pub fn plural(self) -> &'static str {
+                match self { $(Self::$kind => $plural),+ }
+            }
+
+            pub fn is_namespaced(self) -> bool {
+                match self { $(Self::$kind => $namespaced),+ }
+            }
+        }
+    };
+}
+
+kinds! {
+    Node "v1" "nodes" false,
+    Pod "v1" "pods" true,
+    Namespace "v1" "namespaces" false,
+    Service "v1" "services" true,
+    ReplicationController "v1" "replicationcontrollers" true,
+    ReplicaSet "apps/v1" "replicasets" true,
+    StatefulSet "apps/v1" "statefulsets" true,
+    PodDisruptionBudget "policy/v1" "poddisruptionbudgets" true,
+    PersistentVolume "v1" "persistentvolumes" false,
+    PersistentVolumeClaim "v1" "persistentvolumeclaims" true,
+    StorageClass "storage.k8s.io/v1" "storageclasses" false,
+    CSINode "storage.k8s.io/v1" "csinodes" false,
+    CSIDriver "storage.k8s.io/v1" "csidrivers" false,
+    CSIStorageCapacity "storage.k8s.io/v1" "csistoragecapacities" true,
+    VolumeAttachment "storage.k8s.io/v1" "volumeattachments" false,
+    DeviceClass "resource.k8s.io/v1" "deviceclasses" false,
+    ResourceSlice "resource.k8s.io/v1" "resourceslices" false,
+    ResourceClaim "resource.k8s.io/v1" "resourceclaims" true,
+}
+
+impl Kind {
+    pub fn find(api_version: &str, name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|kind| kind.name() == name && kind.api_version() == api_version)
+    }
+
+    pub fn is_device_api(self) -> bool {
+        matches!(self, Self::DeviceClass | Self::ResourceSlice | Self::ResourceClaim)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Object {
+    Node(Arc<Node>),
+    Pod(Arc<Pod>),
+    Namespace(Arc<Namespace>),
+    Grouping(Kind, Arc<Grouping>),
+    Budget(Arc<Budget>),
+    Volume(Arc<Volume>),
+    VolumeClaim(Arc<VolumeClaim>),
+    StorageClass(Arc<StorageClass>),
+    CsiNode(Arc<CsiNode>),
+    CsiDriver(Arc<CsiDriver>),
+    StorageCapacity(Arc<StorageCapacity>),
+    VolumeAttachment(Arc<VolumeAttachment>),
+    DeviceClass(Arc<DeviceClass>),
+    DeviceSlice(Arc<DeviceSlice>),
+    DeviceClaim(Arc<DeviceClaim>),
+}
+
+#[derive(Clone, Debug)]
+pub enum Change {
+    Upsert(Object),
+    Remove(Kind, Key),
+    /// Ends a list: every object of the kind that is not named here has gone.
+    Retain(Kind, Set<Key>),
+}
+
+impl Object {
+    pub fn read<'de, D: Deserializer<'de>>(kind: Kind, input: D) -> Result<Self, D::Error> {
+        let grouping = |grouping: Grouping| Self::Grouping(kind, Arc::new(grouping));
+        Ok(match kind {
+            Kind::Node => Self::Node(Arc::new(Deserialize::deserialize(input)?)),
+            Kind::Pod => Self::Pod(Arc::new(Deserialize::deserialize(input)?)),
+            Kind::Namespace => Self::Namespace(Deserialize::deserialize(input)?),
+            Kind::Service | Kind::ReplicationController => {
+                grouping(Envelope::<Selecting<Labels>>::deserialize(input)?.into())
+            }
+            Kind::ReplicaSet | Kind::StatefulSet => {
+                grouping(Envelope::<Selecting<Selector>>::deserialize(input)?.into())
+            }
+            Kind::PodDisruptionBudget => Self::Budget(Deserialize::deserialize(input)?),
+            Kind::PersistentVolume => Self::Volume(Deserialize::deserialize(input)?),
+            Kind::PersistentVolumeClaim => Self::VolumeClaim(Deserialize::deserialize(input)?),
+            Kind::StorageClass => Self::StorageClass(Deserialize::deserialize(input)?),
+            Kind::CSINode => Self::CsiNode(Deserialize::deserialize(input)?),
+            Kind::CSIDriver => Self::CsiDriver(Deserialize::deserialize(input)?),
+            Kind::CSIStorageCapacity => Self::StorageCapacity(Deserialize::deserialize(input)?),
+            Kind::VolumeAttachment => Self::VolumeAttachment(Deserialize::deserialize(input)?),
+            Kind::DeviceClass => Self::DeviceClass(Deserialize::deserialize(input)?),
+            Kind::ResourceSlice => Self::DeviceSlice(Deserialize::deserialize(input)?),
+            Kind::ResourceClaim => Self::DeviceClaim(Deserialize::deserialize(input)?),
+        })
+    }
+
+    pub fn from_json(kind: Kind, json: &str) -> serde_json::Result<Self> {
+        Self::read(kind, &mut serde_json::Deserializer::from_str(json))
+    }
+
+    /// Slower than [`Self::from_json`], but an error names the field.
+    pub fn from_value(kind: Kind, value: &Value) -> Result<Self, String> {
+        let mut track = serde_path_to_error::Track::new();
+        let object = Self::read(kind, serde_path_to_error::Deserializer::new(value, &mut track));
+        object.map_err(|error| format!("{}: {error}", track.path()))
+    }
+
+    /// Keeps each field of an unreadable pod that reads on its own, so that it still occupies its node.
+    pub fn salvage_pod(value: &Value, cause: &str) -> Option<Self> {
+        let mut kept = json!({"metadata": {}, "spec": {}, "status": {}});
+        for section in ["metadata", "spec", "status"] {
+            for (field, content) in value.get(section).and_then(Value::as_object).into_iter().flatten() {
+                let reads = |content: &&Value| Pod::deserialize(&json!({section: {field: content}})).is_ok();
+                let requests = content.as_array().into_iter().flatten().map(|item| json!({"resources": item["resources"]}));
+                let requests = Value::Array(requests.filter(|item| reads(&&json!([item]))).collect());
+                let fallback = field.ends_with("ontainers").then_some(&requests);
+                if let Some(readable) = Some(content).filter(reads).or(fallback) {
+                    kept[section][field] = readable.clone();
+                }
+            }
+        }
+        let mut pod = Pod::deserialize(&kept).ok().filter(|pod| !pod.key.name.is_empty())?;
+        if let Some(pending) = &mut pod.pending {
+            pending.problem = Some(format!("kube-berth cannot read this pod: {cause}"));
+        }
+        Some(Self::Pod(Arc::new(pod)))
+    }
+
+    pub fn id(&self) -> (Kind, Key) {
+        let global = |kind, name: &super::Str| (kind, Key::global(name.clone()));
+        match self {
+            Self::Node(node) => global(Kind::Node, &node.name),
+            Self::Pod(pod) => (Kind::Pod, pod.key.clone()),
+            Self::Namespace(namespace) => global(Kind::Namespace, &namespace.name),
+            Self::Grouping(kind, grouping) => (*kind, grouping.key.clone()),
+            Self::Budget(budget) => (Kind::PodDisruptionBudget, budget.key.clone()),
+            Self::Volume(volume) => global(Kind::PersistentVolume, &volume.name),
+            Self::VolumeClaim(claim) => (Kind::PersistentVolumeClaim, claim.key.clone()),
+            Self::StorageClass(class) => global(Kind::StorageClass, &class.name),
+            Self::CsiNode(node) => global(Kind::CSINode, &node.name),
+            Self::CsiDriver(driver) => global(Kind::CSIDriver, &driver.name),
+            Self::StorageCapacity(capacity) => (Kind::CSIStorageCapacity, capacity.key.clone()),
+            Self::VolumeAttachment(attachment) => global(Kind::VolumeAttachment, &attachment.name),
+            Self::DeviceClass(class) => global(Kind::DeviceClass, &class.name),
+            Self::DeviceSlice(slice) => global(Kind::ResourceSlice, &slice.name),
+            Self::DeviceClaim(claim) => (Kind::ResourceClaim, claim.key.clone()),
+        }
+    }
+}

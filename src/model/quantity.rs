@@ -1,0 +1,160 @@
+//! Exact Kubernetes quantities.
+
+use std::str::FromStr;
+
+use serde::de::{self, Deserialize, Deserializer};
+
+const NANO: i128 = 1_000_000_000;
+/// Kubernetes caps a quantity's magnitude here.
+const LARGEST: i128 = i64::MAX as i128 * NANO;
+
+/// A count of billionths, the finest step that Kubernetes keeps.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Quantity(i128);
+
+impl Quantity {
+    pub const fn from_milli(milli: i64) -> Self {
+        Self(milli as i128 * 1_000_000)
+    }
+
+    pub const fn from_whole(whole: i64) -> Self {
+        Self(whole as i128 * NANO)
+    }
+
+    /// Thousandths, rounded up.
+    pub fn milli(self) -> i64 {
+        self.steps(1_000_000)
+    }
+
+    /// Whole units, rounded up.
+    pub fn whole(self) -> i64 {
+        self.steps(NANO)
+    }
+
+    pub fn is_whole(self) -> bool {
+        self.0 % NANO == 0
+    }
+
+    pub fn approximate(self) -> f64 {
+        self.0 as f64 / NANO as f64
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self((self.0 + other.0).clamp(-LARGEST, LARGEST))
+    }
+
+    pub fn minus(self, other: Self) -> Self {
+        self.plus(Self(-other.0))
+    }
+
+    fn steps(self, step: i128) -> i64 {
+        let magnitude = i64::try_from((self.0.abs() + step - 1) / step).unwrap_or(i64::MAX);
+        if self.0 < 0 { -magnitude } else { magnitude }
+    }
+}
+
+/// The power of ten and the power of two that a suffix stands for.
+fn scale(suffix: &str) -> Option<(i64, u32)> {
+    const DECIMAL: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
+    const BINARY: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
+    if let Some(at) = DECIMAL.iter().position(|known| *known == suffix) {
+        return Some((at as i64 * 3 - 9, 0));
+    }
+    if let Some(at) = BINARY.iter().position(|known| *known == suffix) {
+        return Some((0, (at as u32 + 1) * 10));
+    }
+    Some((suffix.strip_prefix(['e', 'E'])?.parse::<i32>().ok()?.into(), 0))
+}
+
+impl FromStr for Quantity {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let invalid = || format!("{text:?} is not a quantity such as 500m, 2 or 1Gi");
+        let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
+        let end = unsigned.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(unsigned.len());
+        let (number, suffix) = unsigned.split_at(end);
+        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+        if fraction.contains('.') || whole.len() + fraction.len() == 0 {
+            return Err(invalid());
+        }
+        let (tens, twos) = scale(suffix).ok_or_else(invalid)?;
+        let mut exponent = tens + 9 - fraction.len() as i64;
+        let (mut digits, mut dropped) = (0i128, false);
+        for digit in whole.bytes().chain(fraction.bytes()) {
+            if digits < (i128::MAX >> twos) / 100 {
+                digits = digits * 10 + i128::from(digit - b'0');
+            } else {
+                exponent += 1;
+                dropped |= digit != b'0';
+            }
+        }
+        let digits = (digits + i128::from(dropped)) << twos;
+        let power = u32::try_from(exponent.unsigned_abs()).ok().and_then(|n| 10i128.checked_pow(n));
+        let nanos = match power {
+            _ if digits == 0 => 0,
+            Some(power) if exponent >= 0 => digits.saturating_mul(power),
+            Some(power) => (digits - 1) / power + 1,
+            None if exponent >= 0 => LARGEST,
+            None => 1,
+        };
+        Ok(Self(nanos.min(LARGEST) * if text.starts_with('-') { -1 } else { 1 }))
+    }
+}
+
+impl<'de> Deserialize<'de> for Quantity {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        struct Visitor;
+        impl de::Visitor<'_> for Visitor {
+            type Value = Quantity;
+            fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str("a quantity such as 500m, 2 or 1Gi")
+            }
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<Quantity, E> {
+                text.trim().parse().map_err(E::custom)
+            }
+            fn visit_i64<E: de::Error>(self, number: i64) -> Result<Quantity, E> {
+                self.visit_str(&number.to_string())
+            }
+            fn visit_u64<E: de::Error>(self, number: u64) -> Result<Quantity, E> {
+                self.visit_str(&number.to_string())
+            }
+            fn visit_f64<E: de::Error>(self, number: f64) -> Result<Quantity, E> {
+                self.visit_str(&number.to_string())
+            }
+        }
+        input.deserialize_any(Visitor)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parses_exactly_and_rounds_up() {
+        for (text, milli, whole) in [
+            ("100m", 100, 1),
+            ("0.1m", 1, 1),
+            ("1.5Gi", 1_610_612_736_000, 1_610_612_736),
+            ("12e2", 1_200_000, 1200),
+            ("1E", i64::MAX, 1_000_000_000_000_000_000),
+            ("9007199254740993", 9_007_199_254_740_993_000, 9_007_199_254_740_993),
+            ("1e-400", 1, 1),
+            ("0e400", 0, 0),
+            ("9e2000000000", i64::MAX, i64::MAX),
+            ("99999999999999999999999999999999999999999999Ei", i64::MAX, i64::MAX),
+            ("-.5", -500, -1),
+        ] {
+            let quantity: Quantity = text.parse().unwrap();
+            assert_eq!((quantity.milli(), quantity.whole()), (milli, whole), "{text}");
+        }
+    }
+
+    #[test]
+    fn refuses_what_is_not_a_quantity() {
+        for text in ["", "Gi", "1gi", "1K", "1.2.3", "1e", "1 Gi", "--1", "१"] {
+            assert!(text.parse::<Quantity>().is_err(), "{text}");
+        }
+    }
+}

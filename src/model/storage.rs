@@ -1,0 +1,330 @@
+//! Volumes, their claims and classes, and what CSI drivers publish.
+
+use serde::Deserialize;
+
+use super::pod_volume::VolumeWire;
+use super::{
+    Attachment, Envelope, Interned, Key, Labels, Meta, NodeSelector, NodeTerm, Operator, Quantity, QuantityMap,
+    Requirement, Selector, Str, nullable,
+};
+
+pub const READ_WRITE_ONCE_POD: &str = "ReadWriteOncePod";
+
+/// What a claim and the volume that serves it must agree on.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct VolumeFlavor {
+    pub class: Str,
+    pub is_block: bool,
+    pub attributes_class: Str,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct SharedSpec {
+    storage_class_name: Option<Str>,
+    volume_mode: Str,
+    volume_attributes_class_name: Str,
+    access_modes: Vec<Str>,
+}
+
+impl SharedSpec {
+    fn flavor(&self, metadata: &Meta) -> VolumeFlavor {
+        let class = metadata.annotations.storage_class.as_ref().or(self.storage_class_name.as_ref());
+        VolumeFlavor {
+            class: class.cloned().unwrap_or_default(),
+            is_block: self.volume_mode == "Block",
+            attributes_class: self.volume_attributes_class_name.clone(),
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Phase {
+    phase: Str,
+}
+
+fn storage_bytes(quantities: &QuantityMap) -> i64 {
+    quantities.get("storage").map_or(0, |quantity| quantity.whole())
+}
+
+/// A PersistentVolumeClaim.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(from = "Envelope<ClaimSpec, Phase>")]
+pub struct VolumeClaim {
+    pub key: Key,
+    pub uid: Str,
+    pub resource_version: Str,
+    pub controller_uid: Option<Str>,
+    pub flavor: VolumeFlavor,
+    pub access_modes: Vec<Str>,
+    pub bytes: i64,
+    pub selector: Option<Selector>,
+    pub volume_name: Option<Str>,
+    pub selected_node: Option<Str>,
+    pub is_bound: bool,
+    pub is_lost: bool,
+    pub is_deleting: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ClaimSpec {
+    #[serde(flatten)]
+    shared: SharedSpec,
+    resources: super::pod_wire::Requirements,
+    selector: Option<Selector>,
+    volume_name: Str,
+}
+
+impl From<Envelope<ClaimSpec, Phase>> for VolumeClaim {
+    fn from(Envelope { metadata, spec, status }: Envelope<ClaimSpec, Phase>) -> Self {
+        Self {
+            key: metadata.key(),
+            controller_uid: metadata.controller().map(|owner| owner.uid.clone()),
+            flavor: spec.shared.flavor(&metadata),
+            access_modes: spec.shared.access_modes,
+            bytes: storage_bytes(&spec.resources.requests),
+            selector: spec.selector,
+            is_bound: !spec.volume_name.is_empty() && metadata.annotations.bind_completed.is_some(),
+            volume_name: (!spec.volume_name.is_empty()).then_some(spec.volume_name),
+            is_lost: status.phase == "Lost",
+            is_deleting: metadata.deletion_timestamp.is_some(),
+            selected_node: metadata.annotations.selected_node,
+            uid: metadata.uid,
+            resource_version: metadata.resource_version,
+        }
+    }
+}
+
+/// A PersistentVolume.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(from = "Envelope<VolumeSpec, Phase>")]
+pub struct Volume {
+    pub name: Str,
+    pub resource_version: Str,
+    pub labels: Interned<Labels>,
+    pub flavor: VolumeFlavor,
+    pub access_modes: Interned<Vec<Str>>,
+    pub bytes: i64,
+    pub node_affinity: Option<Interned<NodeSelector>>,
+    pub claim: Option<ClaimRef>,
+    pub attachment: Option<Attachment>,
+    pub is_available: bool,
+    pub is_deleting: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct ClaimRef {
+    pub namespace: Str,
+    pub name: Str,
+    pub uid: Str,
+}
+
+impl ClaimRef {
+    pub fn key(&self) -> Key {
+        Key::new(self.namespace.clone(), self.name.clone())
+    }
+
+    pub fn names(&self, claim: &VolumeClaim) -> bool {
+        self.key() == claim.key && (self.uid.is_empty() || self.uid == claim.uid)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct VolumeSpec {
+    #[serde(flatten)]
+    shared: SharedSpec,
+    #[serde(flatten)]
+    in_tree: VolumeWire,
+    capacity: QuantityMap,
+    claim_ref: Option<ClaimRef>,
+    node_affinity: VolumeAffinity,
+    csi: Option<CsiSource>,
+}
+
+#[derive(Default, Deserialize)]
+struct VolumeAffinity {
+    required: Option<NodeSelector>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct CsiSource {
+    driver: Str,
+    volume_handle: Str,
+}
+
+impl From<Envelope<VolumeSpec, Phase>> for Volume {
+    fn from(Envelope { metadata, spec, status }: Envelope<VolumeSpec, Phase>) -> Self {
+        let csi = spec.csi.map(|csi| Attachment { driver: csi.driver, handle: csi.volume_handle });
+        Self {
+            flavor: spec.shared.flavor(&metadata),
+            access_modes: Interned::new(spec.shared.access_modes),
+            bytes: storage_bytes(&spec.capacity),
+            node_affinity: spec.node_affinity.required.map(|required| Interned::new(required.without_fields())),
+            claim: spec.claim_ref,
+            attachment: csi.or_else(|| spec.in_tree.into_disk()?.attachment()),
+            is_available: status.phase == "Available",
+            is_deleting: metadata.deletion_timestamp.is_some(),
+            name: metadata.name,
+            resource_version: metadata.resource_version,
+            labels: Interned::new(metadata.labels),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(from = "ClassWire")]
+pub struct StorageClass {
+    pub name: Str,
+    pub provisioner: Str,
+    pub waits_for_consumer: bool,
+    pub allowed_topologies: Option<NodeSelector>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ClassWire {
+    metadata: Meta,
+    provisioner: Str,
+    volume_binding_mode: Str,
+    allowed_topologies: Vec<TopologyWire>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct TopologyWire {
+    match_label_expressions: Vec<Requirement>,
+}
+
+impl From<ClassWire> for StorageClass {
+    fn from(wire: ClassWire) -> Self {
+        let term = |topology: TopologyWire| {
+            let labels = topology.match_label_expressions.into_iter();
+            NodeTerm::new(labels.map(|label| Requirement { operator: Operator::In, ..label }).collect(), Vec::new())
+        };
+        let terms: Vec<_> = wire.allowed_topologies.into_iter().map(term).collect();
+        Self {
+            name: wire.metadata.name,
+            provisioner: wire.provisioner,
+            waits_for_consumer: wire.volume_binding_mode == "WaitForFirstConsumer",
+            allowed_topologies: (!terms.is_empty()).then_some(NodeSelector { terms }),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(from = "Envelope<CsiNodeSpec>")]
+pub struct CsiNode {
+    pub name: Str,
+    /// The most volumes that each driver can attach, for drivers that state a limit.
+    pub limits: Vec<(Str, usize)>,
+}
+
+#[derive(Default, Deserialize)]
+struct CsiNodeSpec {
+    #[serde(default, deserialize_with = "nullable")]
+    drivers: Vec<DriverWire>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct DriverWire {
+    name: Str,
+    allocatable: CountWire,
+}
+
+#[derive(Default, Deserialize)]
+struct CountWire {
+    count: Option<usize>,
+}
+
+impl From<Envelope<CsiNodeSpec>> for CsiNode {
+    fn from(wire: Envelope<CsiNodeSpec>) -> Self {
+        let limits = wire.spec.drivers.into_iter().filter_map(|driver| Some((driver.name, driver.allocatable.count?)));
+        Self { name: wire.metadata.name, limits: limits.collect() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(from = "Envelope<CsiDriverSpec>")]
+pub struct CsiDriver {
+    pub name: Str,
+    pub publishes_capacity: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct CsiDriverSpec {
+    storage_capacity: bool,
+}
+
+impl From<Envelope<CsiDriverSpec>> for CsiDriver {
+    fn from(wire: Envelope<CsiDriverSpec>) -> Self {
+        Self { name: wire.metadata.name, publishes_capacity: wire.spec.storage_capacity }
+    }
+}
+
+/// A CSIStorageCapacity.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(from = "CapacityWire")]
+pub struct StorageCapacity {
+    pub key: Key,
+    pub class: Str,
+    pub nodes: Option<Selector>,
+    pub largest_volume: Option<i64>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct CapacityWire {
+    metadata: Meta,
+    storage_class_name: Str,
+    node_topology: Option<Selector>,
+    capacity: Option<Quantity>,
+    maximum_volume_size: Option<Quantity>,
+}
+
+impl From<CapacityWire> for StorageCapacity {
+    fn from(wire: CapacityWire) -> Self {
+        Self {
+            key: wire.metadata.key(),
+            class: wire.storage_class_name,
+            nodes: wire.node_topology,
+            largest_volume: wire.maximum_volume_size.or(wire.capacity).map(Quantity::whole),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(from = "Envelope<AttachmentSpec>")]
+pub struct VolumeAttachment {
+    pub name: Str,
+    pub node: Str,
+    pub driver: Str,
+    pub volume: Option<Str>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct AttachmentSpec {
+    attacher: Str,
+    node_name: Str,
+    source: AttachmentSource,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct AttachmentSource {
+    persistent_volume_name: Option<Str>,
+}
+
+impl From<Envelope<AttachmentSpec>> for VolumeAttachment {
+    fn from(Envelope { metadata, spec, .. }: Envelope<AttachmentSpec>) -> Self {
+        let volume = spec.source.persistent_volume_name;
+        Self { name: metadata.name, node: spec.node_name, driver: spec.attacher, volume }
+    }
+}

@@ -1,0 +1,70 @@
+//! A copy-on-write index from a key to a set of values.
+
+use std::hash::Hash;
+use std::sync::Arc;
+
+use super::CowMap;
+use crate::model::Set;
+
+/// Most keys have one value, which then needs no allocation.
+#[derive(Clone)]
+enum Bag<V> {
+    One(V),
+    Many(Arc<Set<V>>),
+}
+
+#[derive(Clone)]
+pub struct MultiMap<K, V>(CowMap<K, Bag<V>>);
+
+impl<K, V> Default for MultiMap<K, V> {
+    fn default() -> Self {
+        Self(CowMap::default())
+    }
+}
+
+impl<K: Clone + Eq + Hash, V: Clone + Eq + Hash> MultiMap<K, V> {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn get<'a>(&'a self, key: &K) -> impl Iterator<Item = &'a V> + use<'a, K, V> {
+        let (one, many) = match self.0.get(key) {
+            Some(Bag::One(value)) => (Some(value), None),
+            Some(Bag::Many(values)) => (None, Some(values)),
+            None => (None, None),
+        };
+        one.into_iter().chain(many.into_iter().flat_map(|values| values.iter()))
+    }
+
+    pub fn count(&self, key: &K) -> usize {
+        match self.0.get(key) {
+            Some(Bag::One(_)) => 1,
+            Some(Bag::Many(values)) => values.len(),
+            None => 0,
+        }
+    }
+
+    pub fn insert(&mut self, key: K, value: V) {
+        let bag = self.0.get_or_insert_with(key, || Bag::One(value.clone()));
+        match bag {
+            Bag::One(only) if *only == value => {}
+            Bag::One(only) => *bag = Bag::Many(Arc::new([only.clone(), value].into_iter().collect())),
+            Bag::Many(values) => drop(Arc::make_mut(values).insert(value)),
+        }
+    }
+
+    pub fn remove(&mut self, key: &K, value: &V) {
+        let is_emptied = match self.0.get_mut(key) {
+            Some(Bag::One(only)) => only == value,
+            Some(Bag::Many(values)) => Arc::make_mut(values).remove(value) && values.is_empty(),
+            None => false,
+        };
+        if is_emptied {
+            self.0.remove(key);
+        }
+    }
+
+    pub fn set(&mut self, key: K, value: V, is_present: bool) {
+        if is_present { self.insert(key, value) } else { self.remove(&key, &value) }
+    }
+}

@@ -1,0 +1,142 @@
+//! A set of nodes as a bitset, so that a filter is a few word operations.
+
+use std::sync::LazyLock;
+
+use pulp::Arch;
+
+use super::Slot;
+
+pub const WORD: usize = 64;
+
+static ARCH: LazyLock<Arch> = LazyLock::new(Arch::new);
+
+/// Compiles a loop once for each instruction set and runs the best that this CPU has.
+macro_rules! vectorised {
+    ($body:expr) => {
+        ARCH.dispatch(
+            #[inline(always)]
+            || $body,
+        )
+    };
+}
+
+/// Words past the end read as empty, so sets of different lengths combine.
+#[derive(Clone, Debug, Default)]
+pub struct NodeSet(Vec<u64>);
+
+/// The positions of a word's set bits, lowest first.
+pub fn bits(mut word: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lowest = (word != 0).then(|| word.trailing_zeros() as usize);
+        word &= word.wrapping_sub(1);
+        lowest
+    })
+}
+
+impl NodeSet {
+    pub fn from_words(words: Vec<u64>) -> Self {
+        Self(words)
+    }
+
+    pub fn with_words(count: usize) -> Self {
+        Self(vec![0; count])
+    }
+
+    pub fn words(&self) -> &[u64] {
+        &self.0
+    }
+
+    #[inline]
+    pub fn word(&self, at: usize) -> u64 {
+        self.0.get(at).copied().unwrap_or(0)
+    }
+
+    #[inline]
+    pub fn word_mut(&mut self, at: usize) -> &mut u64 {
+        if self.0.len() <= at {
+            self.0.resize(at + 1, 0);
+        }
+        &mut self.0[at]
+    }
+
+    #[inline]
+    pub fn contains(&self, slot: Slot) -> bool {
+        self.word(slot / WORD) >> (slot % WORD) & 1 == 1
+    }
+
+    #[inline]
+    pub fn insert(&mut self, slot: Slot) {
+        *self.word_mut(slot / WORD) |= 1 << (slot % WORD);
+    }
+
+    #[inline]
+    pub fn remove(&mut self, slot: Slot) {
+        if let Some(word) = self.0.get_mut(slot / WORD) {
+            *word &= !(1 << (slot % WORD));
+        }
+    }
+
+    pub fn set(&mut self, slot: Slot, is_member: bool) {
+        if is_member { self.insert(slot) } else { self.remove(slot) }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.chunks(16).all(|words| words.iter().fold(0, |any, word| any | word) == 0)
+    }
+
+    pub fn len(&self) -> usize {
+        vectorised!(self.0.iter().map(|word| word.count_ones() as usize).sum())
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Slot> {
+        self.0.iter().enumerate().flat_map(|(at, word)| bits(*word).map(move |bit| at * WORD + bit))
+    }
+
+    pub fn intersects(&self, other: &Self) -> bool {
+        self.0.iter().zip(&other.0).any(|(a, b)| a & b != 0)
+    }
+
+    pub fn is_subset(&self, other: &Self) -> bool {
+        self.0.iter().enumerate().all(|(at, word)| word & !other.word(at) == 0)
+    }
+
+    pub fn intersect(&mut self, other: &Self) {
+        self.0.truncate(other.0.len());
+        vectorised!(self.0.iter_mut().zip(&other.0).for_each(|(a, b)| *a &= b));
+    }
+
+    pub fn subtract(&mut self, other: &Self) {
+        vectorised!(self.0.iter_mut().zip(&other.0).for_each(|(a, b)| *a &= !b));
+    }
+
+    pub fn unite(&mut self, other: &Self) {
+        self.0.resize(self.0.len().max(other.0.len()), 0);
+        vectorised!(self.0.iter_mut().zip(&other.0).for_each(|(a, b)| *a |= b));
+    }
+
+    pub fn and(&self, other: &Self) -> Self {
+        let mut both = self.clone();
+        both.intersect(other);
+        both
+    }
+
+    pub fn minus(&self, other: &Self) -> Self {
+        let mut rest = self.clone();
+        rest.subtract(other);
+        rest
+    }
+}
+
+impl Extend<Slot> for NodeSet {
+    fn extend<I: IntoIterator<Item = Slot>>(&mut self, slots: I) {
+        slots.into_iter().for_each(|slot| self.insert(slot));
+    }
+}
+
+impl FromIterator<Slot> for NodeSet {
+    fn from_iter<I: IntoIterator<Item = Slot>>(slots: I) -> Self {
+        let mut set = Self::default();
+        set.extend(slots);
+        set
+    }
+}

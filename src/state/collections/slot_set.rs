@@ -1,0 +1,111 @@
+//! A stored set of nodes. A bitset for every hostname would be quadratic, so small sets are lists.
+
+use std::sync::Arc;
+
+use super::{NodeSet, Slot};
+
+#[derive(Clone, Default)]
+pub enum SlotSet {
+    #[default]
+    Empty,
+    One(u32),
+    /// Sorted.
+    Few(Arc<Vec<u32>>),
+    Many(Arc<NodeSet>, u32),
+}
+
+impl SlotSet {
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Many(_, len) => *len as usize,
+            _ => self.listed().len(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        matches!(self, Self::Empty)
+    }
+
+    fn listed(&self) -> &[u32] {
+        match self {
+            Self::One(only) => std::slice::from_ref(only),
+            Self::Few(slots) => slots,
+            Self::Empty | Self::Many(..) => &[],
+        }
+    }
+
+    pub fn insert(&mut self, slot: Slot) {
+        match self {
+            Self::Empty => *self = Self::One(slot as u32),
+            Self::One(only) => {
+                *self = Self::Few(Arc::new(vec![*only]));
+                self.insert(slot);
+            }
+            Self::Few(slots) => {
+                if let Err(at) = slots.binary_search(&(slot as u32)) {
+                    Arc::make_mut(slots).insert(at, slot as u32);
+                }
+                // From here on a bitset takes at most four times the list's memory.
+                if slots.len() > 8 && slots.last().is_some_and(|last| slots.len() * 128 > *last as usize) {
+                    let set = slots.iter().map(|slot| *slot as Slot).collect();
+                    *self = Self::Many(Arc::new(set), slots.len() as u32);
+                }
+            }
+            Self::Many(set, len) => {
+                *len += u32::from(!set.contains(slot));
+                Arc::make_mut(set).insert(slot);
+            }
+        }
+    }
+
+    pub fn remove(&mut self, slot: Slot) {
+        match self {
+            Self::One(only) if *only as Slot == slot => *self = Self::Empty,
+            Self::Empty | Self::One(_) => {}
+            Self::Few(slots) => Arc::make_mut(slots).retain(|known| *known as Slot != slot),
+            Self::Many(set, len) => {
+                *len -= u32::from(set.contains(slot));
+                Arc::make_mut(set).remove(slot);
+            }
+        }
+        if self.len() == 0 {
+            *self = Self::Empty;
+        }
+    }
+
+    pub fn set(&mut self, slot: Slot, is_member: bool) {
+        if is_member { self.insert(slot) } else { self.remove(slot) }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Slot> {
+        let many = if let Self::Many(set, _) = self { Some(set.iter()) } else { None };
+        self.listed().iter().map(|slot| *slot as Slot).chain(many.into_iter().flatten())
+    }
+
+    pub fn intersects(&self, other: &NodeSet) -> bool {
+        match self {
+            Self::Many(set, _) => set.intersects(other),
+            _ => self.listed().iter().any(|slot| other.contains(*slot as Slot)),
+        }
+    }
+
+    pub fn add_to(&self, target: &mut NodeSet) {
+        match self {
+            Self::Many(set, _) => target.unite(set),
+            _ => target.extend(self.listed().iter().map(|slot| *slot as Slot)),
+        }
+    }
+
+    pub fn remove_from(&self, target: &mut NodeSet) {
+        match self {
+            Self::Many(set, _) => target.subtract(set),
+            _ => self.listed().iter().for_each(|slot| target.remove(*slot as Slot)),
+        }
+    }
+
+    pub fn to_set(&self) -> NodeSet {
+        let mut set = NodeSet::default();
+        self.add_to(&mut set);
+        set
+    }
+}

@@ -1,0 +1,121 @@
+//! Everything that the scheduler knows about the cluster. A clone is a snapshot: it shares all
+//! that neither side has changed since.
+
+mod collections;
+mod devices;
+mod groupings;
+mod ledger;
+mod matches;
+mod nodes;
+mod nominations;
+mod objects;
+mod ports;
+mod storage;
+mod topology;
+
+use std::sync::Arc;
+
+pub use collections::*;
+pub use devices::{Devices, VisiblePool};
+pub use groupings::Groupings;
+pub use ledger::{Account, Ledger};
+pub use matches::Matches;
+pub use nodes::{Nodes, Resident};
+pub use nominations::Nominations;
+pub use ports::Ports;
+pub use storage::Storage;
+pub use topology::{DomainCounts, Topology, layers};
+
+use crate::model::{Key, Node, Pod, Str};
+
+#[derive(Clone)]
+pub struct PodRecord {
+    pub pod: Arc<Pod>,
+    /// Where it is, or has been sent.
+    pub slot: Option<Slot>,
+}
+
+impl PodRecord {
+    /// It counts on a node although the API server has not yet shown it there.
+    pub fn is_assumed(&self) -> bool {
+        self.slot.is_some() && self.pod.node_name.is_none()
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct State {
+    pub nodes: Nodes,
+    pub matches: Matches,
+    pub ports: Ports,
+    pub groupings: Groupings,
+    pub nominations: Nominations,
+    pub storage: Storage,
+    pub devices: Devices,
+    pods: CowMap<Key, PodRecord>,
+    placed: usize,
+    supply_log: ChangeLog,
+}
+
+impl State {
+    /// Leaves `gap` slots empty after each node, so that a small test cluster spans many chunks.
+    pub fn with_gap(gap: usize) -> Self {
+        Self { nodes: Nodes::with_gap(gap), ..Self::default() }
+    }
+
+    pub fn pods(&self) -> &CowMap<Key, PodRecord> {
+        &self.pods
+    }
+
+    /// The number of pods on nodes, assumed ones included.
+    pub fn placed(&self) -> usize {
+        self.placed
+    }
+
+    /// Nodes whose free volumes or devices may have changed.
+    pub fn supply_log(&self) -> &ChangeLog {
+        &self.supply_log
+    }
+
+    pub fn set_node(&mut self, name: &Str, node: Option<Arc<Node>>) -> Slot {
+        let slot = self.nodes.set(name, node);
+        self.supply_log.touch(slot, self.nodes.len());
+        slot
+    }
+
+    /// Records a pod as pending, or as occupying `node`. Returns its previous record.
+    pub fn set_pod(&mut self, pod: &Arc<Pod>, node: Option<&Str>) -> Option<PodRecord> {
+        let slot = node.map(|name| self.nodes.claim_slot(name));
+        let old = self.pods.insert(pod.key.clone(), PodRecord { pod: Arc::clone(pod), slot });
+        match (slot, &old) {
+            (Some(slot), Some(old)) if old.slot == Some(slot) && old.pod.schedules_like(pod) => {
+                self.nodes.refresh_resident(slot, &old.pod, pod);
+            }
+            _ => {
+                // Adding first keeps the slot of a node that only this pod names.
+                slot.into_iter().for_each(|slot| self.shift(slot, pod, 1));
+                old.iter().for_each(|old| self.vacate(old));
+            }
+        }
+        old
+    }
+
+    pub fn remove_pod(&mut self, key: &Key) -> Option<PodRecord> {
+        let old = self.pods.remove(key)?;
+        self.vacate(&old);
+        Some(old)
+    }
+
+    fn vacate(&mut self, record: &PodRecord) {
+        if let Some(slot) = record.slot {
+            self.shift(slot, &record.pod, -1);
+        }
+    }
+
+    fn shift(&mut self, slot: Slot, pod: &Arc<Pod>, by: i32) {
+        if by > 0 { self.nodes.add_resident(slot, pod) } else { self.nodes.remove_resident(slot, pod) }
+        self.placed = self.placed.saturating_add_signed(by as isize);
+        self.matches.shift(slot, pod, by);
+        self.ports.shift(slot, &pod.ports, by);
+        self.storage.shift(slot, pod, by);
+    }
+}

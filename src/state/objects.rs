@@ -1,0 +1,147 @@
+//! Stores the kinds other than nodes and pods, and notes which nodes each change concerns.
+
+use std::sync::Arc;
+
+use super::State;
+use super::storage::volume_labels;
+use crate::model::{Allocation, DeviceSlice, Key, Kind, Object, PoolId, Reach, Str, Volume};
+
+/// A write's reply can overtake the watch, which must not then wind the object back.
+fn is_older(incoming: &str, stored: &str) -> bool {
+    matches!((incoming.parse::<u64>(), stored.parse::<u64>()), (Ok(incoming), Ok(stored)) if incoming < stored)
+}
+
+impl State {
+    pub fn keys(&self, kind: Kind) -> Vec<Key> {
+        fn global<'a>(names: impl Iterator<Item = &'a Str>) -> Vec<Key> {
+            names.cloned().map(Key::global).collect()
+        }
+        match kind {
+            Kind::Node => global(self.nodes.iter().map(|(_, node)| &node.name)),
+            Kind::Pod => self.pods.keys().cloned().collect(),
+            Kind::Namespace => global(self.matches.namespaces().keys()),
+            Kind::Service | Kind::ReplicationController | Kind::ReplicaSet | Kind::StatefulSet => {
+                self.groupings.keys(kind).cloned().collect()
+            }
+            Kind::PodDisruptionBudget => self.groupings.budgets().keys().cloned().collect(),
+            Kind::PersistentVolume => global(self.storage.volumes().keys()),
+            Kind::PersistentVolumeClaim => self.storage.claims.keys().cloned().collect(),
+            Kind::StorageClass => global(self.storage.classes.keys()),
+            Kind::CSINode => global(self.storage.csi_nodes.keys()),
+            Kind::CSIDriver => global(self.storage.drivers.keys()),
+            Kind::CSIStorageCapacity => self.storage.capacities().keys().cloned().collect(),
+            Kind::VolumeAttachment => global(self.storage.attachments().keys()),
+            Kind::DeviceClass => global(self.devices.classes.keys()),
+            Kind::ResourceSlice => global(self.devices.slices().keys()),
+            Kind::ResourceClaim => self.devices.claims().keys().cloned().collect(),
+        }
+    }
+
+    /// For the kinds that the scheduler writes: whether the stored object is newer, if there is one.
+    pub fn holds_newer(&self, object: &Object) -> Option<bool> {
+        Some(match object {
+            Object::Volume(new) => is_older(&new.resource_version, &self.storage.volumes().get(&new.name)?.resource_version),
+            Object::VolumeClaim(new) => is_older(&new.resource_version, &self.storage.claims.get(&new.key)?.resource_version),
+            Object::DeviceClaim(new) => is_older(&new.resource_version, &self.devices.claims().get(&new.key)?.resource_version),
+            _ => return None,
+        })
+    }
+
+    /// Stores an object, or removes it if `object` is `None`. Returns whether anything changed.
+    pub fn set_object(&mut self, kind: Kind, key: Key, object: Option<Object>) -> bool {
+        macro_rules! given {
+            ($variant:ident) => {
+                if let Some(Object::$variant(inner)) = object { Some(inner) } else { None }
+            };
+        }
+        macro_rules! store {
+            ($table:expr, $key:expr, $variant:ident) => {{
+                let new = given!($variant);
+                $table.set($key, new.clone()) != new
+            }};
+        }
+        let is_changed = match kind {
+            Kind::Node | Kind::Pod => false,
+            Kind::Namespace => self.matches.set_namespace(key.name, given!(Namespace).map(|n| n.labels.clone())),
+            Kind::Service | Kind::ReplicationController | Kind::ReplicaSet | Kind::StatefulSet => {
+                let grouping = if let Some(Object::Grouping(_, inner)) = object { Some(inner) } else { None };
+                self.groupings.set(kind, key, grouping)
+            }
+            Kind::PodDisruptionBudget => self.groupings.set_budget(key, given!(Budget)),
+            Kind::PersistentVolume => self.set_volume(&key.name, given!(Volume)),
+            Kind::PersistentVolumeClaim => store!(self.storage.claims, key, VolumeClaim),
+            Kind::StorageClass => store!(self.storage.classes, key.name, StorageClass),
+            Kind::CSINode => store!(self.storage.csi_nodes, key.name, CsiNode),
+            Kind::CSIDriver => store!(self.storage.drivers, key.name, CsiDriver),
+            Kind::CSIStorageCapacity => self.storage.set_capacity(key, given!(StorageCapacity)),
+            Kind::VolumeAttachment => self.storage.set_attachment(key.name, given!(VolumeAttachment)),
+            Kind::DeviceClass => store!(self.devices.classes, key.name, DeviceClass),
+            Kind::ResourceSlice => self.set_slice(&key.name, given!(DeviceSlice)),
+            Kind::ResourceClaim => {
+                let new = given!(DeviceClaim);
+                let is_changed = self.devices.claims().get(&key) != new.as_ref();
+                let pools = self.devices.set_claim(key, new);
+                self.touch_pools(&pools);
+                is_changed
+            }
+        };
+        if is_changed && kind == Kind::DeviceClass {
+            self.supply_log.touch_all();
+        }
+        is_changed
+    }
+
+    pub fn reserve_volume(&mut self, name: &Str, claim: Option<Key>) {
+        self.storage.reserve_volume(name, claim);
+        if let Some(volume) = self.storage.volumes().get(name).cloned() {
+            self.touch_volume(&volume);
+        }
+    }
+
+    pub fn reserve_devices(&mut self, claim: Key, allocation: Option<Arc<Allocation>>) {
+        let pools = self.devices.reserve(claim, allocation);
+        self.touch_pools(&pools);
+    }
+
+    fn set_volume(&mut self, name: &Str, new: Option<Arc<Volume>>) -> bool {
+        let old = self.storage.set_volume(name, new.clone());
+        for volume in old.iter().chain(&new) {
+            self.touch_volume(volume);
+        }
+        old != new
+    }
+
+    fn touch_volume(&mut self, volume: &Volume) {
+        if volume.claim.is_some() {
+            return;
+        }
+        let Some(labels) = volume_labels(volume) else { return self.supply_log.touch_all() };
+        for nodes in labels.into_iter().filter_map(|(key, value)| self.nodes.topology(key).nodes_with(value)) {
+            nodes.iter().for_each(|slot| self.supply_log.touch(slot, self.nodes.len()));
+        }
+    }
+
+    fn set_slice(&mut self, name: &Str, new: Option<Arc<DeviceSlice>>) -> bool {
+        if self.devices.slices().get(name) == new.as_ref() {
+            return false;
+        }
+        let old = self.devices.set_slice(name, new.clone());
+        for slice in old.iter().chain(&new) {
+            self.touch_reach(&slice.reach);
+            self.touch_pools(std::slice::from_ref(&slice.pool));
+        }
+        true
+    }
+
+    fn touch_pools(&mut self, pools: &[PoolId]) {
+        let slices: Vec<_> = pools.iter().flat_map(|pool| self.devices.slices_of(pool)).cloned().collect();
+        slices.iter().for_each(|slice| self.touch_reach(&slice.reach));
+    }
+
+    fn touch_reach(&mut self, reach: &Reach) {
+        match reach {
+            Reach::Node(name) => self.nodes.slot(name).into_iter().for_each(|slot| self.supply_log.touch(slot, self.nodes.len())),
+            Reach::Selected(_) | Reach::AllNodes => self.supply_log.touch_all(),
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! Volumes and claims, what pods use of them, and what has been reserved but not yet written.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::collections::{Counts, CowMap, CowVec, MultiMap, Slot, Usage};
+use crate::model::{
+    Anchor, CsiDriver, CsiNode, Disk, DiskKind, HOSTNAME_LABEL, Key, Node, NodeTerm, Operator, Pod, Requirement,
+    StorageCapacity, StorageClass, Str, Volume, VolumeAttachment, VolumeClaim,
+};
+
+/// Free volumes by size and name.
+type Shelf = BTreeMap<(i64, Str), Arc<Volume>>;
+
+#[derive(Clone, Default)]
+pub struct Storage {
+    pub classes: CowMap<Str, Arc<StorageClass>>,
+    pub drivers: CowMap<Str, Arc<CsiDriver>>,
+    pub csi_nodes: CowMap<Str, Arc<CsiNode>>,
+    pub claims: CowMap<Key, Arc<VolumeClaim>>,
+    volumes: CowMap<Str, Arc<Volume>>,
+    /// Each free volume is filed under its class and a label that its nodes must have.
+    shelves: CowMap<Anchor, Arc<Shelf>>,
+    volumes_by_claim: MultiMap<Key, Str>,
+    reserved_volumes: CowMap<Str, Key>,
+    /// The node chosen for each claim that is to be provisioned.
+    reserved_claims: CowMap<Key, Str>,
+    capacities: CowMap<Key, Arc<StorageCapacity>>,
+    capacities_by_class: MultiMap<Str, Key>,
+    attachments: CowMap<Str, Arc<VolumeAttachment>>,
+    attachments_by_node: MultiMap<Str, Str>,
+    claim_users: Usage<Key>,
+    disk_users: Usage<(DiskKind, Str)>,
+    volumes_on_node: CowVec<i32>,
+}
+
+/// The narrowest requirement that names label values.
+fn filing_requirement(term: &NodeTerm) -> Option<&Requirement> {
+    term.labels.iter().filter(|r| r.operator == Operator::In).min_by_key(|r| r.key != HOSTNAME_LABEL)
+}
+
+/// Labels of which every node that can use the volume has one, or `None` if there are no such labels.
+pub(super) fn volume_labels(volume: &Volume) -> Option<Vec<(&Str, &Str)>> {
+    let terms = &volume.node_affinity.as_ref()?.terms;
+    let requirements: Vec<_> = terms.iter().map(filing_requirement).collect::<Option<_>>()?;
+    Some(requirements.into_iter().flat_map(|r| r.values.iter().map(|value| (&r.key, value))).collect())
+}
+
+impl Storage {
+    pub fn volumes(&self) -> &CowMap<Str, Arc<Volume>> {
+        &self.volumes
+    }
+
+    pub fn capacities(&self) -> &CowMap<Key, Arc<StorageCapacity>> {
+        &self.capacities
+    }
+
+    pub fn attachments(&self) -> &CowMap<Str, Arc<VolumeAttachment>> {
+        &self.attachments
+    }
+
+    pub fn capacities_of(&self, class: &Str) -> impl Iterator<Item = &Arc<StorageCapacity>> {
+        self.capacities_by_class.get(class).filter_map(|key| self.capacities.get(key))
+    }
+
+    pub fn attachments_on(&self, node: &Str) -> impl Iterator<Item = &Arc<VolumeAttachment>> {
+        self.attachments_by_node.get(node).filter_map(|name| self.attachments.get(name))
+    }
+
+    /// A bound on the volumes that count against the node's limits.
+    pub fn most_attached(&self, slot: Slot, node: &Str) -> usize {
+        self.volumes_on_node[slot] as usize + self.attachments_by_node.count(node)
+    }
+
+    pub fn is_claim_used(&self, claim: &Key) -> bool {
+        self.claim_users.get(claim).is_some()
+    }
+
+    pub fn disk_users(&self, disk: &Disk) -> Option<&Counts> {
+        self.disk_users.get(&(disk.kind, disk.id.clone()))
+    }
+
+    pub fn selected_node<'a>(&'a self, claim: &'a VolumeClaim) -> Option<&'a Str> {
+        claim.selected_node.as_ref().or_else(|| self.reserved_claims.get(&claim.key))
+    }
+
+    /// The volumes that name the claim or are reserved for it.
+    pub fn volumes_held_for<'a>(&'a self, claim: &'a VolumeClaim) -> impl Iterator<Item = &'a Arc<Volume>> {
+        let held = self.volumes_by_claim.get(&claim.key).filter_map(|name| self.volumes.get(name));
+        held.filter(|volume| volume.claim.as_ref().is_none_or(|holder| holder.names(claim)))
+    }
+
+    /// The smallest free volume of a class that the node may be able to use and that passes the test.
+    pub fn smallest_free(&self, class: &Str, node: &Node, bytes: i64, test: impl Fn(&Volume) -> bool) -> Option<&Arc<Volume>> {
+        let scope = Anchor::namespace(class);
+        let anchors = node.labels.iter().map(|(key, value)| Anchor::label(key, value)).chain([Anchor::EVERYTHING]);
+        anchors
+            .filter_map(|anchor| self.shelves.get(&anchor.within(scope)))
+            .filter_map(|shelf| shelf.range((bytes, Str::default())..).find(|(_, volume)| test(volume)))
+            .min_by_key(|(place, _)| *place)
+            .map(|(_, volume)| volume)
+    }
+
+    fn index_volume(&mut self, name: &Str, is_present: bool) {
+        let Some(volume) = self.volumes.get(name).cloned() else { return };
+        let holder = volume.claim.as_ref().map(|claim| claim.key()).or_else(|| self.reserved_volumes.get(name).cloned());
+        if let Some(claim) = holder {
+            return self.volumes_by_claim.set(claim, name.clone(), is_present);
+        }
+        if !volume.is_available || volume.is_deleting {
+            return;
+        }
+        let anchors = volume_labels(&volume).map_or(vec![Anchor::EVERYTHING], |labels| {
+            labels.into_iter().map(|(key, value)| Anchor::label(key, value)).collect()
+        });
+        for anchor in anchors.into_iter().map(|anchor| anchor.within(Anchor::namespace(&volume.flavor.class))) {
+            let shelf = Arc::make_mut(self.shelves.get_or_insert_with(anchor, Arc::default));
+            let place = (volume.bytes, name.clone());
+            drop(if is_present { shelf.insert(place, Arc::clone(&volume)) } else { shelf.remove(&place) });
+            if shelf.is_empty() {
+                self.shelves.remove(&anchor);
+            }
+        }
+    }
+
+    pub(super) fn set_volume(&mut self, name: &Str, new: Option<Arc<Volume>>) -> Option<Arc<Volume>> {
+        self.index_volume(name, false);
+        let old = self.volumes.set(name.clone(), new);
+        self.index_volume(name, true);
+        old
+    }
+
+    pub(super) fn reserve_volume(&mut self, name: &Str, claim: Option<Key>) {
+        self.index_volume(name, false);
+        self.reserved_volumes.set(name.clone(), claim);
+        self.index_volume(name, true);
+    }
+
+    pub fn reserve_claim(&mut self, claim: Key, node: Option<Str>) {
+        self.reserved_claims.set(claim, node);
+    }
+
+    pub fn reservations(&self) -> usize {
+        self.reserved_volumes.len() + self.reserved_claims.len()
+    }
+
+    /// Returns whether anything changed.
+    pub(super) fn set_capacity(&mut self, key: Key, new: Option<Arc<StorageCapacity>>) -> bool {
+        let old = self.capacities.set(key.clone(), new.clone());
+        old.iter().for_each(|old| self.capacities_by_class.remove(&old.class, &key));
+        new.iter().for_each(|new| self.capacities_by_class.insert(new.class.clone(), key.clone()));
+        old != new
+    }
+
+    /// Returns whether anything changed.
+    pub(super) fn set_attachment(&mut self, name: Str, new: Option<Arc<VolumeAttachment>>) -> bool {
+        let old = self.attachments.set(name.clone(), new.clone());
+        old.iter().for_each(|old| self.attachments_by_node.remove(&old.node, &name));
+        new.iter().for_each(|new| self.attachments_by_node.insert(new.node.clone(), name.clone()));
+        old != new
+    }
+
+    /// Counts a pod's volumes onto a node, or off it.
+    pub(super) fn shift(&mut self, slot: Slot, pod: &Pod, by: i32) {
+        if pod.volumes.is_empty() {
+            return;
+        }
+        *self.volumes_on_node.get_mut(slot) += by * pod.volumes.len() as i32;
+        for (claim, _) in pod.volume_claims().filter(|(_, is_ephemeral)| !is_ephemeral) {
+            self.claim_users.shift(&claim, slot, by);
+        }
+        for disk in pod.disks() {
+            self.disk_users.shift(&(disk.kind, disk.id.clone()), slot, by);
+        }
+    }
+}
