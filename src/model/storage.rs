@@ -110,6 +110,7 @@ pub struct Volume {
     pub node_affinity: Option<Interned<NodeSelector>>,
     pub claim: Option<ClaimRef>,
     pub attachment: Option<Attachment>,
+    pub is_csi: bool,
     pub is_available: bool,
     pub is_deleting: bool,
 }
@@ -166,6 +167,7 @@ impl From<Envelope<VolumeSpec, Phase>> for Volume {
             bytes: storage_bytes(&spec.capacity),
             node_affinity: spec.node_affinity.required.map(|required| Interned::new(required.without_fields())),
             claim: spec.claim_ref,
+            is_csi: csi.is_some(),
             attachment: csi.or_else(|| spec.in_tree.into_disk()?.attachment()),
             is_available: status.phase == "Available",
             is_deleting: metadata.deletion_timestamp.is_some(),

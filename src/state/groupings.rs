@@ -14,12 +14,12 @@ pub struct Groupings {
     version: u64,
 }
 
-/// Where to file a selector, or `None` for an empty one, which neither kind applies to any pod.
-fn anchor(key: &Key, selector: &Selector) -> Option<Anchor> {
+/// Where to file a selector.
+fn anchor(key: &Key, selector: &Selector) -> Anchor {
     let pairs = selector.requirements().iter().filter(|r| r.operator == Operator::In && r.values.len() == 1);
     // Picking by hash keeps a label that a whole namespace shares from gathering every selector.
     let pair = pairs.map(|r| Anchor::label(&r.key, &r.values[0])).min_by_key(|pair| crate::model::hash_of((pair, key)));
-    (!selector.is_empty()).then(|| pair.unwrap_or(Anchor::EVERYTHING).within(Anchor::namespace(&key.namespace)))
+    pair.unwrap_or(Anchor::EVERYTHING).within(Anchor::namespace(&key.namespace))
 }
 
 impl Groupings {
@@ -43,8 +43,8 @@ impl Groupings {
             return false;
         }
         for (service, is_present) in [(old, false), (new, true)] {
-            if let Some(anchor) = service.filter(|_| kind == Kind::Service).and_then(|s| anchor(&key, &s.selector)) {
-                self.services_by_anchor.set(anchor, key.clone(), is_present);
+            if let Some(service) = service.filter(|service| kind == Kind::Service && !service.selector.is_empty()) {
+                self.services_by_anchor.set(anchor(&key, &service.selector), key.clone(), is_present);
             }
         }
         self.version += 1;
@@ -55,14 +55,13 @@ impl Groupings {
     pub(super) fn set_budget(&mut self, key: Key, new: Option<Arc<Budget>>) -> bool {
         let old = self.budgets.set(key.clone(), new.clone());
         for (budget, is_present) in [(&old, false), (&new, true)] {
-            if let Some(anchor) = budget.as_ref().and_then(|budget| anchor(&key, budget.selector.as_ref()?)) {
-                self.budgets_by_anchor.set(anchor, key.clone(), is_present);
+            if let Some(selector) = budget.as_ref().and_then(|budget| budget.selector.as_ref()) {
+                self.budgets_by_anchor.set(anchor(&key, selector), key.clone(), is_present);
             }
         }
         old != new
     }
 
-    /// The budgets with a selector that is not empty and that covers the pod.
     pub fn budgets_of<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Arc<Budget>> {
         Anchor::all_of(&pod.key.namespace, &pod.labels)
             .flat_map(|anchor| self.budgets_by_anchor.get(&anchor))

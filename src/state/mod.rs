@@ -53,6 +53,8 @@ pub struct State {
     pub devices: Devices,
     pods: CowMap<Key, PodRecord>,
     placed: usize,
+    /// How many placed pods have each priority.
+    priorities: std::collections::BTreeMap<i32, i32>,
     supply_log: ChangeLog,
 }
 
@@ -69,6 +71,10 @@ impl State {
     /// The number of pods on nodes, assumed ones included.
     pub fn placed(&self) -> usize {
         self.placed
+    }
+
+    pub fn lowest_priority(&self) -> Option<i32> {
+        self.priorities.keys().next().copied()
     }
 
     /// Nodes whose free volumes or devices may have changed.
@@ -114,6 +120,11 @@ impl State {
     fn shift(&mut self, slot: Slot, pod: &Arc<Pod>, by: i32) {
         if by > 0 { self.nodes.add_resident(slot, pod) } else { self.nodes.remove_resident(slot, pod) }
         self.placed = self.placed.saturating_add_signed(by as isize);
+        let peers = self.priorities.entry(pod.priority).or_default();
+        *peers += by;
+        if *peers == 0 {
+            self.priorities.remove(&pod.priority);
+        }
         self.matches.shift(slot, pod, by);
         self.ports.shift(slot, &pod.ports, by);
         self.storage.shift(slot, pod, by);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::collections::{ChangeLog, CowMap, CowVec, NodeSet, Slot, SlotSet};
 use super::{Ledger, Topology};
-use crate::model::{Interned, Node, NodeAffinity, NodeSelector, NodeTerm, Operator, Pod, Requirement, Resources, Str, Taint};
+use crate::model::{Interned, Node, NodeAffinity, NodeSelector, NodeTerm, Operator, Pod, Requirement, Resources, Selector, Str, Taint};
 
 /// A pod on a node. The copied fields let preemption walk a node without following pointers.
 #[derive(Clone)]
@@ -82,7 +82,7 @@ impl Nodes {
     }
 
     pub(super) fn log_capacity(&self) -> usize {
-        self.len / 4 + 2
+        self.len / 8 + 4
     }
 
     /// The slot of a node that exists.
@@ -133,6 +133,16 @@ impl Nodes {
             self.topology(&requirement.key).retain_matching(requirement, &mut nodes);
         }
         nodes
+    }
+
+    /// Adds the nodes that a selector matches. One that names a single label costs only its matches.
+    pub fn add_matching(&self, selector: &Selector, nodes: &mut NodeSet) {
+        match selector.requirements() {
+            [Requirement { key, operator: Operator::In, values }] => {
+                values.iter().filter_map(|value| self.topology(key).nodes_with(value)).for_each(|set| set.add_to(nodes));
+            }
+            requirements => nodes.unite(&self.matching_all(requirements)),
+        }
     }
 
     pub fn matching_term(&self, term: &NodeTerm) -> NodeSet {

@@ -71,7 +71,7 @@ impl State {
             Kind::PersistentVolume => self.set_volume(&key.name, given!(Volume)),
             Kind::PersistentVolumeClaim => store!(self.storage.claims, key, VolumeClaim),
             Kind::StorageClass => store!(self.storage.classes, key.name, StorageClass),
-            Kind::CSINode => store!(self.storage.csi_nodes, key.name, CsiNode),
+            Kind::CSINode => self.storage.set_csi_node(key.name, given!(CsiNode)),
             Kind::CSIDriver => store!(self.storage.drivers, key.name, CsiDriver),
             Kind::CSIStorageCapacity => self.storage.set_capacity(key, given!(StorageCapacity)),
             Kind::VolumeAttachment => self.storage.set_attachment(key.name, given!(VolumeAttachment)),

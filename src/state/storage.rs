@@ -17,6 +17,8 @@ pub struct Storage {
     pub classes: CowMap<Str, Arc<StorageClass>>,
     pub drivers: CowMap<Str, Arc<CsiDriver>>,
     pub csi_nodes: CowMap<Str, Arc<CsiNode>>,
+    /// How many nodes state a limit for each driver.
+    limited_drivers: CowMap<Str, i32>,
     pub claims: CowMap<Key, Arc<VolumeClaim>>,
     volumes: CowMap<Str, Arc<Volume>>,
     /// Each free volume is filed under its class and a label that its nodes must have.
@@ -70,6 +72,21 @@ impl Storage {
     /// A bound on the volumes that count against the node's limits.
     pub fn most_attached(&self, slot: Slot, node: &Str) -> usize {
         self.volumes_on_node[slot] as usize + self.attachments_by_node.count(node)
+    }
+
+    pub fn is_limited(&self, driver: &Str) -> bool {
+        self.limited_drivers.get(driver).is_some_and(|nodes| *nodes > 0)
+    }
+
+    /// Returns whether anything changed.
+    pub(super) fn set_csi_node(&mut self, name: Str, new: Option<Arc<CsiNode>>) -> bool {
+        let old = self.csi_nodes.set(name, new.clone());
+        for (node, by) in [(&old, -1), (&new, 1)] {
+            for (driver, _) in node.iter().flat_map(|node| &node.limits) {
+                *self.limited_drivers.get_or_insert_with(driver.clone(), || 0) += by;
+            }
+        }
+        old != new
     }
 
     pub fn is_claim_used(&self, claim: &Key) -> bool {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{CowMap, Slot};
 
 /// Sorted by slot, without zeros.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Counts(Arc<Vec<(u32, u32)>>);
 
 impl Counts {
@@ -38,7 +38,7 @@ impl Counts {
         self.find(slot).map_or(0, |at| self.0[at].1.into())
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (Slot, i64)> {
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (Slot, i64)> {
         self.0.iter().map(|(slot, count)| (*slot as Slot, i64::from(*count)))
     }
 

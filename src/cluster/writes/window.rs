@@ -1,0 +1,91 @@
+//! The bound on binds in flight. The engine takes a pod only when there is room here.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+
+use prometheus::IntGauge;
+use tokio::sync::mpsc;
+
+use crate::cluster::Input;
+
+/// A bind that a webhook is stalling gives up its place after this, so that it cannot hold up others.
+const LONGEST_STAY: Duration = Duration::from_secs(3);
+/// How many windows' worth of such binds may be outstanding.
+const OVERSTAY_FACTOR: usize = 16;
+
+pub struct Window {
+    size: usize,
+    taken: AtomicUsize,
+    unfinished: AtomicUsize,
+    /// Binds that an extender makes. It has its own bound.
+    delegated: AtomicUsize,
+    is_engine_waiting: AtomicBool,
+    inputs: mpsc::Sender<Input>,
+    gauge: IntGauge,
+}
+
+pub struct Place {
+    window: Arc<Window>,
+    is_ours: bool,
+}
+
+impl Window {
+    pub fn new(size: usize, inputs: mpsc::Sender<Input>, gauge: IntGauge) -> Self {
+        let [taken, unfinished, delegated] = [0; 3].map(AtomicUsize::new);
+        Self { size, taken, unfinished, delegated, is_engine_waiting: false.into(), inputs, gauge }
+    }
+
+    /// After a false answer, the engine is nudged once there is room.
+    pub fn has_room(&self) -> bool {
+        self.is_engine_waiting.store(true, SeqCst);
+        let has_room = self.taken.load(SeqCst) < self.size && self.unfinished.load(SeqCst) < self.size * OVERSTAY_FACTOR;
+        self.is_engine_waiting.store(!has_room, SeqCst);
+        has_room
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.unfinished.load(SeqCst) + self.delegated.load(SeqCst) == 0
+    }
+
+    /// How many writes of one lesser kind may be in flight now.
+    pub fn spare(&self) -> usize {
+        if self.taken.load(SeqCst) * 4 > self.size { 1 } else { 32 }
+    }
+
+    pub fn enter(self: &Arc<Self>, is_ours: bool) -> Place {
+        if is_ours {
+            self.unfinished.fetch_add(1, SeqCst);
+            self.gauge.set(self.taken.fetch_add(1, SeqCst) as i64 + 1);
+        } else {
+            self.delegated.fetch_add(1, SeqCst);
+        }
+        Place { window: Arc::clone(self), is_ours }
+    }
+
+    fn leave(&self, counter: &AtomicUsize) {
+        counter.fetch_sub(1, SeqCst);
+        self.gauge.set(self.taken.load(SeqCst) as i64);
+        if self.is_engine_waiting.swap(false, SeqCst) {
+            // A full channel wakes the engine anyway.
+            let _ = self.inputs.try_send(Input::Nudge);
+        }
+    }
+}
+
+impl Place {
+    pub async fn during(self, work: impl Future<Output = ()>) {
+        let window = &self.window;
+        if !self.is_ours {
+            work.await;
+            return window.leave(&window.delegated);
+        }
+        let mut work = std::pin::pin!(work);
+        let is_done = tokio::time::timeout(LONGEST_STAY, &mut work).await.is_ok();
+        window.leave(&window.taken);
+        if !is_done {
+            work.await;
+        }
+        window.leave(&window.unfinished);
+    }
+}

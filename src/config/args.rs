@@ -1,0 +1,253 @@
+//! Each plugin's arguments.
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+
+use super::document::{API_VERSION, PluginConfig};
+use super::{ConfigError, Extender, GoDuration, Plugin, require, strict};
+use crate::model::{CPU, HOSTNAME_LABEL, MEMORY, NodeAffinity, SpreadSpec, Str, ZONE_LABEL, is_label_key};
+
+#[derive(Clone, Debug, Default)]
+pub struct PluginArgs {
+    pub fit: FitArgs,
+    pub balanced_resources: Vec<Str>,
+    pub added_affinity: NodeAffinity,
+    pub default_spread: Vec<SpreadSpec>,
+    pub is_system_spread: bool,
+    pub hard_pod_affinity_weight: i64,
+    pub ignores_existing_preferences: bool,
+    pub volume_bind_timeout: std::time::Duration,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct FitArgs {
+    ignored_resources: Vec<Str>,
+    ignored_groups: Vec<Str>,
+    pub strategy: Strategy,
+    /// Each scored resource, with its weight.
+    pub resources: Vec<(Str, i64)>,
+    /// Utilisation and score, both from 0 to 100.
+    pub shape: Vec<(i64, i64)>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+pub enum Strategy {
+    #[default]
+    LeastAllocated,
+    MostAllocated,
+    RequestedToCapacityRatio,
+}
+
+impl FitArgs {
+    pub fn ignores(&self, resource: &str) -> bool {
+        let is_in_group = |group: &Str| resource.split('/').next() == Some(group);
+        (self.ignored_resources.iter().any(|name| name == resource) || self.ignored_groups.iter().any(is_in_group))
+            && crate::model::is_extended(resource)
+    }
+}
+
+/// Declares a struct that refuses unknown fields.
+macro_rules! wire {
+    ($($name:ident { $($field:ident: $kind:ty),* })+) => {$(
+        #[derive(Default, Deserialize)]
+        #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+        #[allow(dead_code, reason = "some fields are declared only to be accepted")]
+        struct $name { $($field: $kind),* }
+    )+};
+}
+
+wire! {
+    Preemption { min_candidate_nodes_percentage: Option<i32>, min_candidate_nodes_absolute: Option<i32> }
+    PodAffinity { hard_pod_affinity_weight: Option<i32>, ignore_preferred_terms_of_existing_pods: bool }
+    Fit { ignored_resources: Vec<Str>, ignored_resource_groups: Vec<Str>, scoring_strategy: Option<Scoring> }
+    Scoring { r#type: Option<Strategy>, resources: Vec<Resource>, requested_to_capacity_ratio: Option<Ratio> }
+    Resource { name: Str, weight: i64 }
+    Ratio { shape: Vec<ShapePoint> }
+    ShapePoint { utilization: i64, score: i64 }
+    Balanced { resources: Vec<Resource> }
+    Spread { defaulting_type: Option<Defaulting>, default_constraints: Vec<Constraint> }
+    Constraint {
+        max_skew: i32, topology_key: Str, when_unsatisfiable: Str, label_selector: Option<IgnoredAny>,
+        min_domains: Option<u32>, node_affinity_policy: Option<Str>, node_taints_policy: Option<Str>,
+        match_label_keys: Vec<Str>
+    }
+    VolumeBinding { bind_timeout_seconds: Option<u32>, shape: Option<Vec<ShapePoint>> }
+    DynamicResources { filter_timeout: GoDuration }
+    Added { added_affinity: Affinity }
+    Affinity {
+        required_during_scheduling_ignored_during_execution: Terms,
+        preferred_during_scheduling_ignored_during_execution: Vec<Preference>
+    }
+    Terms { node_selector_terms: Vec<Term> }
+    Preference { weight: i32, preference: Term }
+    Term { match_expressions: Vec<Expression>, match_fields: Vec<Expression> }
+    Expression { key: Str, operator: Str, values: Vec<Str> }
+}
+
+#[derive(PartialEq, Deserialize)]
+enum Defaulting {
+    System,
+    List,
+}
+
+impl PluginArgs {
+    pub(super) fn resolve(configs: &[PluginConfig], extenders: &[Extender]) -> Result<Self, ConfigError> {
+        let mut args = Self::default();
+        for plugin in Plugin::ALL {
+            args.read(*plugin, &Value::Object(Default::default()))?;
+        }
+        for (index, PluginConfig { name, args: given }) in configs.iter().enumerate() {
+            let field = format!("pluginConfig[{index}]");
+            let is_first = configs[..index].iter().all(|other| other.name != *name);
+            require(is_first, format!("{field}.name"), format!("{name} is configured twice"))?;
+            // Upstream accepts arguments for a plugin that it does not have.
+            let (Some(plugin), false) = (Plugin::find(name), given.is_null()) else { continue };
+            let read = without_type_meta(given, name).and_then(|given| args.read(plugin, &given));
+            read.map_err(|error| error.under(&format!("{field}.args")))?;
+        }
+        let managed = extenders.iter().flat_map(|extender| &extender.managed_resources);
+        let ignored: Vec<_> = managed.filter(|resource| resource.ignored_by_scheduler).map(|r| r.name.clone()).collect();
+        if !ignored.is_empty() {
+            args.fit.ignored_resources = ignored;
+        }
+        Ok(args)
+    }
+
+    fn read(&mut self, plugin: Plugin, given: &Value) -> Result<(), ConfigError> {
+        match plugin {
+            Plugin::DefaultPreemption => check_preemption(&strict::decode(given)?)?,
+            Plugin::DynamicResources => drop(strict::decode::<DynamicResources>(given)?),
+            Plugin::NodeResourcesFit => self.fit = fit(strict::decode(given)?)?,
+            Plugin::NodeResourcesBalancedAllocation => self.balanced_resources = balanced(strict::decode(given)?)?,
+            Plugin::NodeAffinity => self.added_affinity = added_affinity(given)?,
+            Plugin::PodTopologySpread => (self.default_spread, self.is_system_spread) = spread(strict::decode(given)?)?,
+            Plugin::InterPodAffinity => {
+                let wire: PodAffinity = strict::decode(given)?;
+                self.hard_pod_affinity_weight = wire.hard_pod_affinity_weight.unwrap_or(1).into();
+                self.ignores_existing_preferences = wire.ignore_preferred_terms_of_existing_pods;
+                within(self.hard_pod_affinity_weight, 0, 100, "hardPodAffinityWeight")?;
+            }
+            Plugin::VolumeBinding => {
+                let wire: VolumeBinding = strict::decode(given)?;
+                require(wire.shape.is_none(), "shape", "needs the feature gate StorageCapacityScoring, which is not implemented")?;
+                self.volume_bind_timeout = GoDuration::seconds(wire.bind_timeout_seconds.unwrap_or(600).into()).0;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+fn without_type_meta(given: &Value, plugin: &str) -> Result<Value, ConfigError> {
+    let mut fields = given.as_object().cloned().ok_or_else(|| ConfigError::new("", "must be a map"))?;
+    for (field, expected) in [("apiVersion", API_VERSION.to_owned()), ("kind", format!("{plugin}Args"))] {
+        require(fields.remove(field).is_none_or(|given| given == expected), field, format!("must be {expected}"))?;
+    }
+    Ok(fields.into())
+}
+
+fn within(value: i64, low: i64, high: i64, field: impl Into<String>) -> Result<(), ConfigError> {
+    require((low..=high).contains(&value), field, format!("must be from {low} to {high}, not {value}"))
+}
+
+fn check_preemption(wire: &Preemption) -> Result<(), ConfigError> {
+    let percentage = wire.min_candidate_nodes_percentage.unwrap_or(10);
+    let absolute = wire.min_candidate_nodes_absolute.unwrap_or(100);
+    within(percentage.into(), 0, 100, "minCandidateNodesPercentage")?;
+    require(absolute >= 0, "minCandidateNodesAbsolute", "must not be negative")?;
+    require(percentage > 0 || absolute > 0, "minCandidateNodesAbsolute", "cannot be 0 when the percentage is 0")
+}
+
+fn weighted(resources: Vec<Resource>) -> Vec<(Str, i64)> {
+    if resources.is_empty() {
+        return vec![(CPU.into(), 1), (MEMORY.into(), 1)];
+    }
+    resources.into_iter().map(|Resource { name, weight }| (name, if weight == 0 { 1 } else { weight })).collect()
+}
+
+fn fit(wire: Fit) -> Result<FitArgs, ConfigError> {
+    for (index, name) in wire.ignored_resources.iter().enumerate() {
+        require(is_label_key(name), format!("ignoredResources[{index}]"), "is not a resource name")?;
+    }
+    for (index, group) in wire.ignored_resource_groups.iter().enumerate() {
+        let is_group = is_label_key(group) && !group.contains('/');
+        require(is_group, format!("ignoredResourceGroups[{index}]"), "must be a name without a slash")?;
+    }
+    let scoring = wire.scoring_strategy.unwrap_or(Scoring { r#type: Some(Strategy::default()), ..Scoring::default() });
+    let strategy = scoring.r#type.ok_or_else(|| ConfigError::new("scoringStrategy.type", "is required"))?;
+    let resources = weighted(scoring.resources);
+    for (index, (_, weight)) in resources.iter().enumerate() {
+        within(*weight, 1, 100, format!("scoringStrategy.resources[{index}].weight"))?;
+    }
+    let field = "scoringStrategy.requestedToCapacityRatio.shape";
+    let needs_shape = strategy == Strategy::RequestedToCapacityRatio || scoring.requested_to_capacity_ratio.is_some();
+    let points = scoring.requested_to_capacity_ratio.unwrap_or_default().shape;
+    require(!needs_shape || !points.is_empty(), field, "needs at least one point")?;
+    require(points.is_sorted_by(|a, b| a.utilization < b.utilization), field, "utilization must increase")?;
+    for (index, point) in points.iter().enumerate() {
+        within(point.utilization, 0, 100, format!("{field}[{index}].utilization"))?;
+        within(point.score, 0, 10, format!("{field}[{index}].score"))?;
+    }
+    let shape = points.iter().map(|point| (point.utilization, point.score * 10)).collect();
+    let (ignored_resources, ignored_groups) = (wire.ignored_resources, wire.ignored_resource_groups);
+    Ok(FitArgs { ignored_resources, ignored_groups, strategy, resources, shape })
+}
+
+fn balanced(wire: Balanced) -> Result<Vec<Str>, ConfigError> {
+    let mut names = Vec::new();
+    for (index, (name, weight)) in weighted(wire.resources).into_iter().enumerate() {
+        require(weight == 1, format!("resources[{index}].weight"), "must be 1")?;
+        require(!names.contains(&name), format!("resources[{index}].name"), format!("{name} is listed twice"))?;
+        names.push(name);
+    }
+    Ok(names)
+}
+
+fn added_affinity(given: &Value) -> Result<NodeAffinity, ConfigError> {
+    strict::decode::<Added>(given)?;
+    let Some(added) = given.get("addedAffinity") else { return Ok(NodeAffinity::default()) };
+    let affinity: NodeAffinity = strict::decode(added)?;
+    let required = affinity.required.iter().flat_map(|required| &required.terms);
+    for term in required.chain(affinity.preferred.iter().map(|term| &term.preference)) {
+        let is_empty = term.labels.is_empty() && term.fields.is_empty();
+        let shown: Vec<_> = term.labels.iter().chain(&term.fields).map(ToString::to_string).collect();
+        require(term.can_match || is_empty, "addedAffinity", format!("{:?} is not a valid term", shown.join(",")))?;
+    }
+    Ok(affinity)
+}
+
+fn spread(wire: Spread) -> Result<(Vec<SpreadSpec>, bool), ConfigError> {
+    if wire.defaulting_type != Some(Defaulting::List) {
+        require(wire.default_constraints.is_empty(), "defaultingType", "must be List when there are defaultConstraints")?;
+        let soft = |(key, max_skew): (&str, i32)| SpreadSpec {
+            max_skew,
+            topology_key: key.into(),
+            when_unsatisfiable: "ScheduleAnyway".into(),
+            ..SpreadSpec::default()
+        };
+        return Ok(([(HOSTNAME_LABEL, 3), (ZONE_LABEL, 5)].map(soft).into(), true));
+    }
+    let mut specs: Vec<SpreadSpec> = Vec::new();
+    for (index, given) in wire.default_constraints.into_iter().enumerate() {
+        let field = |name: &str| format!("defaultConstraints[{index}].{name}");
+        require(given.max_skew > 0, field("maxSkew"), "must be greater than 0")?;
+        require(is_label_key(&given.topology_key), field("topologyKey"), "must be a label key")?;
+        let is_known = matches!(given.when_unsatisfiable.as_str(), "DoNotSchedule" | "ScheduleAnyway");
+        require(is_known, field("whenUnsatisfiable"), "must be DoNotSchedule or ScheduleAnyway")?;
+        require(given.label_selector.is_none(), field("labelSelector"), "must be absent: each pod supplies its own")?;
+        let Constraint { max_skew, topology_key, when_unsatisfiable, min_domains, node_affinity_policy, node_taints_policy, .. } = given;
+        let is_new = specs.iter().all(|s| (&s.topology_key, &s.when_unsatisfiable) != (&topology_key, &when_unsatisfiable));
+        require(is_new, field("topologyKey"), "repeats an earlier constraint")?;
+        specs.push(SpreadSpec {
+            max_skew,
+            topology_key,
+            when_unsatisfiable,
+            min_domains,
+            node_affinity_policy,
+            node_taints_policy,
+            ..SpreadSpec::default()
+        });
+    }
+    Ok((specs, false))
+}

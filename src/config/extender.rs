@@ -1,0 +1,78 @@
+//! Settings for scheduler extenders.
+
+use serde::{Deserialize, Serialize};
+
+use super::{ConfigError, GoDuration, require};
+use crate::model::{Pod, Str, is_extended};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Extender {
+    pub url_prefix: String,
+    pub filter_verb: String,
+    pub prioritize_verb: String,
+    pub preempt_verb: String,
+    pub bind_verb: String,
+    pub weight: i64,
+    #[serde(rename = "enableHTTPS")]
+    pub enable_https: bool,
+    pub tls_config: Option<ExtenderTls>,
+    pub http_timeout: GoDuration,
+    pub node_cache_capable: bool,
+    pub managed_resources: Vec<ManagedResource>,
+    pub ignorable: bool,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct ExtenderTls {
+    pub insecure: bool,
+    pub server_name: Option<String>,
+    pub cert_file: Option<String>,
+    pub key_file: Option<String>,
+    pub ca_file: Option<String>,
+    pub cert_data: Option<String>,
+    pub key_data: Option<String>,
+    pub ca_data: Option<String>,
+}
+
+impl std::fmt::Debug for ExtenderTls {
+    // It may hold a private key.
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("ExtenderTls").finish_non_exhaustive()
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct ManagedResource {
+    pub name: Str,
+    pub ignored_by_scheduler: bool,
+}
+
+impl Extender {
+    pub fn wants(&self, pod: &Pod) -> bool {
+        let is_used = |name: &str| pod.demand.requests.get(name) > 0 || pod.limits.get(name) > 0;
+        self.managed_resources.is_empty() || self.managed_resources.iter().any(|resource| is_used(&resource.name))
+    }
+
+    pub fn judges_nodes(&self) -> bool {
+        !self.filter_verb.is_empty() || !self.prioritize_verb.is_empty()
+    }
+}
+
+pub(super) fn validate(extenders: &[Extender]) -> Result<(), ConfigError> {
+    let mut managed = Vec::new();
+    for (index, extender) in extenders.iter().enumerate() {
+        let has_weight = extender.prioritize_verb.is_empty() || extender.weight > 0;
+        require(has_weight, format!("extenders[{index}].weight"), "must be greater than 0 with a prioritizeVerb")?;
+        for (position, ManagedResource { name, .. }) in extender.managed_resources.iter().enumerate() {
+            let field = format!("extenders[{index}].managedResources[{position}].name");
+            require(is_extended(name), &field, format!("{name:?} is not an extended resource"))?;
+            require(!managed.contains(&name), field, format!("{name:?} is managed twice"))?;
+            managed.push(name);
+        }
+    }
+    let binders = extenders.iter().filter(|extender| !extender.bind_verb.is_empty()).count();
+    require(binders <= 1, "extenders", "only one may have a bindVerb")
+}

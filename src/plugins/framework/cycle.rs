@@ -1,0 +1,90 @@
+//! One pod, one profile and one state.
+
+use std::cell::{OnceCell, RefCell};
+use std::time::Duration;
+
+use crate::config::{Plugin, Point, Profile};
+use crate::model::{Pod, SpreadConstraint};
+use crate::state::{NodeSet, State};
+
+/// Limits that trade memory for speed. None of them can change a decision.
+#[derive(Clone, Copy, Debug)]
+pub struct Tuning {
+    pub column_bytes: usize,
+    pub tracker_bytes: usize,
+    /// Past this many distinct raw scores, a plugin keeps one score for each node.
+    pub max_cells: usize,
+    /// Slots left empty after each node.
+    pub slot_gap: usize,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self { column_bytes: 256 << 20, tracker_bytes: 64 << 20, max_cells: 24, slot_gap: 0 }
+    }
+}
+
+impl Tuning {
+    /// Evicts constantly and spreads a few nodes over many chunks.
+    pub const TINY: Self = Self { column_bytes: 0, tracker_bytes: 600, max_cells: 2, slot_gap: 150 };
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Timing {
+    pub point: Point,
+    pub plugin: Plugin,
+    pub elapsed: Duration,
+}
+
+/// Times plugins on a clock that the caller supplies, or not at all.
+#[derive(Default)]
+pub struct Stopwatch {
+    pub clock: Option<fn() -> Duration>,
+    pub timings: RefCell<Vec<Timing>>,
+}
+
+impl Stopwatch {
+    pub fn timed<T>(&self, point: Point, plugin: Plugin, work: impl FnOnce() -> T) -> T {
+        let Some(clock) = self.clock else { return work() };
+        let start = clock();
+        let result = work();
+        self.timings.borrow_mut().push(Timing { point, plugin, elapsed: clock().saturating_sub(start) });
+        result
+    }
+}
+
+pub struct Cycle<'a> {
+    pub state: &'a State,
+    pub profile: &'a Profile,
+    pub pod: &'a Pod,
+    /// The pod's own constraints, or the profile's defaults for it.
+    pub spread: &'a [SpreadConstraint],
+    pub tuning: &'a Tuning,
+    stopwatch: &'a Stopwatch,
+    admitted: OnceCell<NodeSet>,
+}
+
+impl<'a> Cycle<'a> {
+    pub fn new(
+        state: &'a State,
+        profile: &'a Profile,
+        pod: &'a Pod,
+        spread: &'a [SpreadConstraint],
+        tuning: &'a Tuning,
+        stopwatch: &'a Stopwatch,
+    ) -> Self {
+        Self { state, profile, pod, spread, tuning, stopwatch, admitted: OnceCell::new() }
+    }
+
+    /// The nodes that the pod's selector and required node affinity admit.
+    pub fn admitted(&self) -> &NodeSet {
+        if !self.pod.node_affinity.restricts() {
+            return self.state.nodes.live();
+        }
+        self.admitted.get_or_init(|| self.state.nodes.admitted_by(&self.pod.node_affinity))
+    }
+
+    pub fn timed<T>(&self, point: Point, plugin: Plugin, work: impl FnOnce() -> T) -> T {
+        self.stopwatch.timed(point, plugin, work)
+    }
+}

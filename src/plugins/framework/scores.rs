@@ -1,0 +1,118 @@
+//! Scores as sets of nodes. Few distinct values occur, so a sum over all nodes is a few word operations.
+
+use crate::state::{NodeSet, Slot, WORD};
+
+/// A plugin's score for each feasible node.
+#[derive(Clone, Debug)]
+pub enum Scores {
+    Flat(i64),
+    /// Distinct scores, each with its nodes. Together they hold every feasible node once.
+    Levels(Vec<(i64, NodeSet)>),
+}
+
+impl Scores {
+    pub fn from_nodes(scores: impl Iterator<Item = (Slot, i64)>) -> Self {
+        Self::Levels(crate::state::layers(scores, |slot, nodes| nodes.insert(slot)))
+    }
+
+    pub fn at(&self, slot: Slot) -> i64 {
+        match self {
+            Self::Flat(score) => *score,
+            Self::Levels(levels) => levels.iter().find(|(_, nodes)| nodes.contains(slot)).map_or(0, |(score, _)| *score),
+        }
+    }
+
+    /// Adds nodes that were left out of the tally over `scored`.
+    pub fn with_zeros(self, scored: NodeSet, zeros: NodeSet) -> Self {
+        if zeros.is_empty() {
+            return self;
+        }
+        let mut levels = match self {
+            Self::Flat(score) => vec![(score, scored)],
+            Self::Levels(levels) => levels,
+        };
+        merge_level(&mut levels, 0, zeros);
+        Self::Levels(levels)
+    }
+}
+
+fn merge_level(levels: &mut Vec<(i64, NodeSet)>, score: i64, nodes: NodeSet) {
+    match levels.iter_mut().find(|(known, _)| *known == score) {
+        Some((_, known)) => known.unite(&nodes),
+        None => levels.push((score, nodes)),
+    }
+}
+
+enum Sums {
+    Uniform(f64),
+    Cells(Vec<(f64, NodeSet)>),
+    PerNode(Vec<f64>),
+}
+
+/// A raw score being summed. Floats hold every integer that a plugin can reach.
+pub struct Tally<'a> {
+    nodes: &'a NodeSet,
+    max_cells: usize,
+    sums: Sums,
+}
+
+impl<'a> Tally<'a> {
+    pub fn new(nodes: &'a NodeSet, max_cells: usize) -> Self {
+        Self { nodes, max_cells, sums: Sums::Uniform(0.0) }
+    }
+
+    pub fn add(&mut self, to: &NodeSet, amount: f64) {
+        if amount == 0.0 {
+            return;
+        }
+        match &mut self.sums {
+            Sums::Uniform(_) if !self.nodes.intersects(to) => {}
+            Sums::Uniform(sum) if self.nodes.is_subset(to) => *sum += amount,
+            Sums::Uniform(sum) => {
+                self.sums = Sums::Cells(vec![(*sum, self.nodes.minus(to)), (*sum + amount, self.nodes.and(to))]);
+            }
+            Sums::PerNode(sums) => self.nodes.and(to).iter().for_each(|slot| sums[slot] += amount),
+            Sums::Cells(cells) => {
+                for at in 0..cells.len() {
+                    let (sum, nodes) = &mut cells[at];
+                    if nodes.is_subset(to) {
+                        *sum += amount;
+                    } else if nodes.intersects(to) {
+                        let split = (*sum + amount, nodes.and(to));
+                        nodes.subtract(to);
+                        cells.push(split);
+                    }
+                }
+                if cells.len() > self.max_cells {
+                    let mut sums = vec![0.0; self.nodes.words().len() * WORD];
+                    cells.iter().for_each(|(sum, nodes)| nodes.iter().for_each(|slot| sums[slot] = *sum));
+                    self.sums = Sums::PerNode(sums);
+                }
+            }
+        }
+    }
+
+    /// Rounds each sum, then maps it with `normalize(raw, lowest, highest)`.
+    pub fn finish(self, normalize: impl Fn(i64, i64, i64) -> i64) -> Scores {
+        let raw = |sum: f64| sum.round() as i64;
+        let range = |sums: &mut dyn Iterator<Item = f64>| {
+            let (low, high) = sums.fold((f64::MAX, f64::MIN), |(low, high), sum| (low.min(sum), high.max(sum)));
+            (raw(low), raw(high))
+        };
+        match self.sums {
+            Sums::Uniform(sum) => Scores::Flat(normalize(raw(sum), raw(sum), raw(sum))),
+            Sums::Cells(cells) => {
+                let (low, high) = range(&mut cells.iter().map(|(sum, _)| *sum));
+                let mut levels = Vec::with_capacity(cells.len());
+                for (sum, nodes) in cells {
+                    merge_level(&mut levels, normalize(raw(sum), low, high), nodes);
+                }
+                Scores::Levels(levels)
+            }
+            Sums::PerNode(sums) => {
+                let (low, high) = range(&mut self.nodes.iter().map(|slot| sums[slot]));
+                Scores::from_nodes(self.nodes.iter().map(|slot| (slot, normalize(raw(sums[slot]), low, high))))
+            }
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! Remembers which nodes can supply a set of claims, until their volumes or devices change.
+
+use std::cell::RefCell;
+use std::hash::Hash;
+
+use crate::model::Map;
+use crate::state::{NodeSet, Slot, State};
+
+/// Each entry is two bits for each node.
+const MAX_SHAPES: usize = 256;
+
+#[derive(Default)]
+struct Known {
+    position: u64,
+    passing: NodeSet,
+    failing: NodeSet,
+}
+
+/// `Shape` is all that a verdict depends on, besides the node and its supplies.
+pub struct Verdicts<Shape>(RefCell<Map<Shape, Known>>);
+
+impl<Shape> Default for Verdicts<Shape> {
+    fn default() -> Self {
+        Self(RefCell::default())
+    }
+}
+
+impl<Shape: Clone + Eq + Hash> Verdicts<Shape> {
+    /// The nodes that fail among `nodes`. `judge` is asked only about those with no current verdict,
+    /// and answers `None` to give up on the rest.
+    pub fn failing(&self, shape: &Shape, state: &State, nodes: &NodeSet, mut judge: impl FnMut(Slot) -> Option<bool>) -> NodeSet {
+        let mut shapes = self.0.borrow_mut();
+        if shapes.len() >= MAX_SHAPES && !shapes.contains_key(shape) {
+            shapes.clear();
+        }
+        let known = shapes.entry(shape.clone()).or_default();
+        match state.supply_log().since(known.position) {
+            Some(changed) => changed.for_each(|slot| {
+                known.passing.remove(slot);
+                known.failing.remove(slot);
+            }),
+            None => *known = Known::default(),
+        }
+        known.position = state.supply_log().position();
+        for slot in nodes.minus(&known.passing).minus(&known.failing).iter() {
+            let Some(passes) = judge(slot) else { break };
+            if passes { known.passing.insert(slot) } else { known.failing.insert(slot) }
+        }
+        nodes.and(&known.failing)
+    }
+
+    /// The nodes known to pass, as of the last call to `failing` with this shape.
+    pub fn passing(&self, shape: &Shape) -> NodeSet {
+        self.0.borrow().get(shape).map(|known| known.passing.clone()).unwrap_or_default()
+    }
+}

@@ -1,0 +1,193 @@
+//! For each size of pod, where it fits and how every node scores. Between two pods of one size few
+//! nodes change, so a column is repaired from the change log instead of being recomputed.
+
+use super::kernel::score_word;
+use super::{Needs, Scorer};
+use crate::config::{Plugin, Profile};
+use crate::model::{Demand, Interned, Map};
+use crate::state::{NodeSet, Nodes, Slot, WORD, bits};
+
+/// Words under one entry of the top level of maxima.
+const BLOCK: usize = 64;
+const MAX_COLUMNS: usize = 1024;
+
+/// Expands a byte of a node set into a mask over eight scores.
+static LANE_MASKS: [[i16; 8]; 256] = {
+    let mut masks = [[0; 8]; 256];
+    let mut at = 0;
+    while at < 256 * 8 {
+        masks[at / 8][at % 8] = -(((at / 8) >> (at % 8)) as i16 & 1);
+        at += 1;
+    }
+    masks
+};
+
+#[derive(Default)]
+pub struct Column {
+    position: Option<u64>,
+    /// What one point in the column adds to a node's total. 0 if the weights are too large to store.
+    pub unit: i64,
+    fitting: NodeSet,
+    /// One more than the weighted score, or 0 where the pod does not fit.
+    scores: Vec<[i16; WORD]>,
+    word_max: Vec<i16>,
+    block_max: Vec<i16>,
+}
+
+/// What a column is computed from.
+struct Source<'a> {
+    live: &'a NodeSet,
+    needs: Needs<'a>,
+    scorer: Scorer<'a>,
+    weights: [i16; 2],
+}
+
+impl Source<'_> {
+    fn score(&self, slot: Slot) -> i16 {
+        1 + self.weights[0] * self.scorer.fit(slot) as i16 + self.weights[1] * self.scorer.balanced(slot) as i16
+    }
+}
+
+#[inline(always)]
+fn highest(scores: &[i16]) -> i16 {
+    scores.iter().fold(0, |best, score| best.max(*score))
+}
+
+#[inline(always)]
+fn highest_among(scores: &[i16; WORD], nodes: u64) -> i16 {
+    let mut best = [0; 8];
+    for (eight, byte) in scores.as_chunks::<8>().0.iter().zip(nodes.to_le_bytes()) {
+        let mask = &LANE_MASKS[usize::from(byte)];
+        best = std::array::from_fn(|lane| best[lane].max(eight[lane] & mask[lane]));
+    }
+    highest(&best)
+}
+
+/// The two plugins' weights in lowest terms, and their common factor.
+fn reduced_weights(profile: &Profile) -> ([i16; 2], i64) {
+    let weights = [Plugin::NodeResourcesFit, Plugin::NodeResourcesBalancedAllocation].map(|p| profile.weight(p));
+    let [mut unit, mut rest] = weights.map(i64::abs);
+    while rest != 0 {
+        (unit, rest) = (rest, unit % rest);
+    }
+    let reduced = weights.map(|weight| weight / unit.max(1));
+    let is_storable = reduced.iter().all(|weight| *weight >= 0) && (reduced[0] + reduced[1]) * 100 < i16::MAX.into();
+    if is_storable { (reduced.map(|weight| weight as i16), unit) } else { ([0, 0], 0) }
+}
+
+impl Column {
+    pub fn fitting(&self) -> &NodeSet {
+        &self.fitting
+    }
+
+    /// No node scores more.
+    pub fn ceiling(&self) -> i64 {
+        highest(&self.block_max).into()
+    }
+
+    /// The best of `nodes`, if it scores above `floor`. The search starts at a random place,
+    /// so that ties do not herd on low slots.
+    pub fn best(&self, nodes: &NodeSet, floor: i64, random: &mut fastrand::Rng) -> Option<(Slot, i64)> {
+        let (mut best, mut best_word) = (floor.clamp(0, i16::MAX.into()) as i16, None);
+        let start = random.usize(..self.word_max.len().max(1));
+        let (first_block, blocks) = (start / BLOCK, self.block_max.len());
+        for block in (first_block..blocks).chain(0..first_block) {
+            let (low, high) = (block * BLOCK, self.word_max.len().min((block + 1) * BLOCK));
+            let pivot = low + start % BLOCK % (high - low);
+            for word in (pivot..high).chain(low..pivot) {
+                if self.block_max[block] <= best {
+                    break;
+                }
+                if self.word_max[word] > best && nodes.word(word) != 0 {
+                    let score = highest_among(&self.scores[word], nodes.word(word));
+                    (best, best_word) = if score > best { (score, Some(word)) } else { (best, best_word) };
+                }
+            }
+        }
+        let word = best_word?;
+        let equal = self.scores[word].iter().enumerate().fold(0, |mask, (bit, score)| mask | u64::from(*score == best) << bit);
+        let tied = equal & nodes.word(word);
+        Some((word * WORD + bits(tied).nth(random.usize(..tied.count_ones() as usize))?, best.into()))
+    }
+
+    fn rebuild(&mut self, source: &Source<'_>) {
+        let words = source.live.words().len();
+        self.scores.resize(words, [0; WORD]);
+        self.word_max.resize(words, 0);
+        self.fitting.clone_from(source.live);
+        pulp::Arch::new().dispatch(
+            #[inline(always)]
+            || {
+                for (word, scores) in self.scores.iter_mut().enumerate() {
+                    let fitting = self.fitting.word_mut(word);
+                    for need in &source.needs.0 {
+                        *fitting &= !need.unmet(word);
+                    }
+                    if *fitting != 0 && !score_word(&source.scorer, source.weights, word, scores) {
+                        bits(*fitting).for_each(|bit| scores[bit] = source.score(word * WORD + bit));
+                    }
+                    for (eight, byte) in scores.as_chunks_mut::<8>().0.iter_mut().zip(fitting.to_le_bytes()) {
+                        let mask = &LANE_MASKS[usize::from(byte)];
+                        *eight = std::array::from_fn(|lane| eight[lane] & mask[lane]);
+                    }
+                    self.word_max[word] = highest(scores);
+                }
+            },
+        );
+        self.block_max = self.word_max.chunks(BLOCK).map(highest).collect();
+    }
+
+    fn repair(&mut self, source: &Source<'_>, slot: Slot) {
+        let (word, fits) = (slot / WORD, source.live.contains(slot) && source.needs.are_met(slot));
+        let Some(scores) = self.scores.get_mut(word) else { return };
+        self.fitting.set(slot, fits);
+        let new = if fits { source.score(slot) } else { 0 };
+        let old = std::mem::replace(&mut scores[slot % WORD], new);
+        let old_max = self.word_max[word];
+        if new > old_max || old == old_max {
+            self.word_max[word] = highest(scores);
+            if self.word_max[word] != old_max {
+                let block = word / BLOCK;
+                self.block_max[block] = highest(self.word_max.chunks(BLOCK).nth(block).unwrap_or_default());
+            }
+        }
+    }
+}
+
+/// Keyed by profile and demand.
+#[derive(Default)]
+pub struct Columns(Map<(usize, Interned<Demand>), Column>);
+
+impl Columns {
+    /// The column for this demand, brought up to date.
+    pub fn refresh(&mut self, nodes: &Nodes, (index, profile): (usize, &Profile), demand: &Interned<Demand>, budget: usize) -> &Column {
+        let key = (index, demand.clone());
+        let words = nodes.live().words().len();
+        let capacity = (budget / (words * (2 * WORD + 10) + 1)).clamp(2, MAX_COLUMNS);
+        let mut spare = None;
+        if self.0.len() >= capacity && !self.0.contains_key(&key) {
+            // Of a few, evict the stalest. Strict LRU would miss every time on a rotation longer than the cache.
+            let stalest = self.0.iter().take(4).min_by_key(|(_, column)| column.position).map(|(key, _)| key.clone());
+            spare = stalest.and_then(|key| self.0.remove(&key)).map(|column| Column { position: None, ..column });
+        }
+        let column = self.0.entry(key).or_insert_with(|| spare.unwrap_or_default());
+        let scorer = Scorer::new(nodes.ledger(), profile, demand);
+        let (mut weights, unit) = reduced_weights(profile);
+        if scorer.balanced.is_empty() {
+            weights[1] = 0;
+        }
+        let source = Source { live: nodes.live(), needs: Needs::new(nodes.ledger(), profile, demand), scorer, weights };
+        let changed = column.position.filter(|_| column.scores.len() == words).and_then(|at| nodes.log().since(at));
+        match changed {
+            Some(slots) => slots.for_each(|slot| column.repair(&source, slot)),
+            None => column.rebuild(&source),
+        }
+        (column.position, column.unit) = (Some(nodes.log().position()), unit);
+        column
+    }
+
+    /// Frees the columns that have fallen too far behind to repair.
+    pub fn drop_stale(&mut self, nodes: &Nodes) {
+        self.0.retain(|_, column| column.position.is_some_and(|at| nodes.log().since(at).is_some()));
+    }
+}

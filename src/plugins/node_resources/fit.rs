@@ -1,0 +1,133 @@
+//! The NodeResourcesFit filter.
+
+use smallvec::SmallVec;
+
+use super::Column;
+use crate::config::{Plugin, Point, Profile};
+use crate::model::{Demand, PODS, Pod, format_amount};
+use crate::plugins::{Cycle, Filter, Overlay, Prepared, Reason, Reasons, Sieve};
+use crate::state::{Account, Ledger, NodeSet, Slot, WORD};
+
+pub struct Need<'a> {
+    pub name: &'a str,
+    pub amount: i64,
+    pub account: &'a Account,
+}
+
+/// What a node must have free for a pod: a place, and each resource that it requests.
+pub struct Needs<'a>(pub SmallVec<[Need<'a>; 4]>);
+
+/// Whether `amount` exceeds what is free. Neither total is ever negative, so this cannot overflow.
+#[inline(always)]
+fn falls_short(amount: i64, allocatable: i64, requested: i64) -> bool {
+    amount > allocatable.wrapping_sub(requested)
+}
+
+impl Need<'_> {
+    pub fn free(&self, slot: Slot) -> i64 {
+        self.account.allocatable[slot] - self.account.requested[slot]
+    }
+
+    #[inline(always)]
+    fn mask(&self, word: usize, test: impl Fn(i64, i64) -> bool) -> u64 {
+        let (allocatable, requested) = (self.account.allocatable.word(word), self.account.requested.word(word));
+        let mut mask = 0;
+        for bit in 0..WORD {
+            mask |= u64::from(test(allocatable[bit], requested[bit])) << bit;
+        }
+        mask
+    }
+
+    /// The nodes of one word that cannot meet it.
+    #[inline(always)]
+    pub(super) fn unmet(&self, word: usize) -> u64 {
+        self.mask(word, |allocatable, requested| falls_short(self.amount, allocatable, requested))
+    }
+
+    fn reason(&self, exceeds_allocatable: bool) -> Reason {
+        match self.name {
+            PODS => Reason::TooManyPods,
+            name => Reason::Insufficient { resource: name.into(), exceeds_allocatable },
+        }
+    }
+}
+
+impl<'a> Needs<'a> {
+    /// Empty if the profile does not filter on resources.
+    pub fn new(ledger: &'a Ledger, profile: &Profile, demand: &'a Demand) -> Self {
+        if !profile.runs(Point::Filter, Plugin::NodeResourcesFit) {
+            return Self(SmallVec::new());
+        }
+        let requests = demand.requests.iter().filter(|(name, _)| *name != PODS && !profile.args.fit.ignores(name));
+        let needs = [(PODS, 1)].into_iter().chain(requests);
+        Self(needs.map(|(name, amount)| Need { name, amount, account: ledger.account(name) }).collect())
+    }
+
+    pub fn are_met(&self, slot: Slot) -> bool {
+        self.0.iter().all(|need| !falls_short(need.amount, need.account.allocatable[slot], need.account.requested[slot]))
+    }
+}
+
+struct Fit<'a> {
+    needs: Needs<'a>,
+    column: &'a Column,
+}
+
+pub fn prepare<'a>(cycle: &Cycle<'a>, column: &'a Column) -> Prepared<'a> {
+    Some(Box::new(Fit { needs: Needs::new(cycle.state.nodes.ledger(), cycle.profile, &cycle.pod.demand), column }))
+}
+
+impl Filter for Fit<'_> {
+    fn sift(&self, sieve: &mut Sieve) {
+        let is_recording = sieve.is_recording();
+        for need in self.needs.0.iter().filter(|_| is_recording) {
+            let words = sieve.alive.words().len();
+            let (mut short, mut too_small) = (vec![0; words], vec![0; words]);
+            pulp::Arch::new().dispatch(
+                #[inline(always)]
+                || {
+                    for word in (0..words).filter(|word| sieve.alive.word(*word) != 0) {
+                        too_small[word] = need.mask(word, |allocatable, _| need.amount > allocatable);
+                        short[word] = need.unmet(word) & !too_small[word];
+                    }
+                },
+            );
+            sieve.note(&NodeSet::from_words(short), need.reason(false));
+            sieve.note(&NodeSet::from_words(too_small), need.reason(true));
+        }
+        sieve.alive.intersect(self.column.fitting());
+    }
+
+    fn judge(&self, slot: Slot, overlay: Overlay<'_>) -> Reasons {
+        let unmet = self.needs.0.iter().enumerate().filter_map(|(at, need)| {
+            let (allocatable, requested) = (need.account.allocatable[slot], need.account.requested[slot]);
+            // An overflowed total cannot be reduced, so the node stays full.
+            let requested = if requested == i64::MAX { requested } else { requested.saturating_add(overlay.sum(at)) };
+            falls_short(need.amount, allocatable, requested.max(0)).then(|| need.reason(need.amount > allocatable))
+        });
+        unmet.collect()
+    }
+
+    fn sums(&self) -> Option<usize> {
+        Some(self.needs.0.len())
+    }
+
+    fn weigh(&self, _: Slot, other: &Pod, add: &mut dyn FnMut(usize, i64)) {
+        for (at, need) in self.needs.0.iter().enumerate() {
+            add(at, if at == 0 { 1 } else { other.demand.requests.get(need.name) });
+        }
+    }
+
+    fn details(&self, slot: Slot) -> Vec<String> {
+        let describe = |need: &Need<'_>| {
+            let (name, allocatable) = (need.name, need.account.allocatable[slot]);
+            let [wanted, free, total] = [need.amount, need.free(slot).max(0), allocatable].map(|n| format_amount(name, n));
+            match name {
+                PODS => format!("is at its limit of {total} pods"),
+                _ if allocatable == 0 => format!("needs {wanted} {name}, and the node has none"),
+                _ => format!("needs {wanted} {name}, {free} free of {total}"),
+            }
+        };
+        self.needs.0.iter().filter(|need| need.amount > need.free(slot)).map(describe).collect()
+    }
+}

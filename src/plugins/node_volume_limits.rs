@@ -1,0 +1,79 @@
+//! NodeVolumeLimits: each CSI driver can attach only so many volumes to a node.
+
+use super::{Cycle, Filter, Overlay, Prepared, Reason, Reasons, Sieve};
+use crate::model::{Attachment, Disk, Pod, Set, Str, driver_of_provisioner};
+use crate::state::{Slot, Storage};
+
+/// A claim without a volume counts as one that its class's provisioner will make.
+fn attachments<'a>(storage: &'a Storage, pod: &'a Pod) -> impl Iterator<Item = Attachment> {
+    let claimed = pod.volume_claims().filter_map(|(key, _)| {
+        let claim = storage.claims.get(&key)?;
+        if let Some(volume) = claim.volume_name.as_ref().and_then(|name| storage.volumes().get(name)) {
+            return volume.attachment.clone();
+        }
+        let driver = driver_of_provisioner(&storage.classes.get(&claim.flavor.class)?.provisioner);
+        Some(Attachment { driver: driver.into(), handle: format!("\0{key}").into() })
+    });
+    claimed.chain(pod.disks().filter_map(Disk::attachment))
+}
+
+struct Limits<'a> {
+    cycle: &'a Cycle<'a>,
+    wanted: Set<Attachment>,
+}
+
+pub fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
+    let storage = &cycle.state.storage;
+    if cycle.pod.volumes.is_empty() || storage.csi_nodes.is_empty() {
+        return None;
+    }
+    let wanted: Set<_> = attachments(storage, cycle.pod).collect();
+    wanted.iter().any(|volume| storage.is_limited(&volume.driver)).then(|| Box::new(Limits { cycle, wanted }) as _)
+}
+
+impl Limits<'_> {
+    /// Each driver whose limit the pod would pass, with the limit and the volumes needed.
+    fn exceeded(&self, slot: Slot, overlay: Overlay<'_>) -> Vec<(&Str, usize, usize)> {
+        let (nodes, storage) = (&self.cycle.state.nodes, &self.cycle.state.storage);
+        let name = nodes.name(slot);
+        let Some(csi_node) = storage.csi_nodes.get(name) else { return Vec::new() };
+        let added: usize = overlay.added.iter().map(|pod| pod.volumes.len()).sum();
+        let most = storage.most_attached(slot, name) + added + self.wanted.len();
+        if csi_node.limits.iter().all(|(_, limit)| most <= *limit) {
+            return Vec::new();
+        }
+        let residents = nodes.residents(slot).iter().map(|resident| &*resident.pod);
+        let staying = residents.filter(|pod| !overlay.removed.iter().any(|gone| std::ptr::eq(*gone, *pod)));
+        let mut used: Set<_> = staying.chain(overlay.added.iter().copied()).flat_map(|pod| attachments(storage, pod)).collect();
+        let new: Vec<_> = self.wanted.iter().filter(|volume| !used.contains(volume)).collect();
+        used.extend(storage.attachments_on(name).filter_map(|attachment| {
+            let volume = storage.volumes().get(attachment.volume.as_ref()?).filter(|volume| volume.is_csi)?;
+            Some(Attachment { driver: attachment.driver.clone(), handle: volume.attachment.as_ref()?.handle.clone() })
+        }));
+        let over = csi_node.limits.iter().filter_map(|(driver, limit)| {
+            let gained = new.iter().filter(|volume| volume.driver == *driver).count();
+            let total = gained + used.iter().filter(|volume| volume.driver == *driver).count();
+            (gained > 0 && total > *limit).then_some((driver, *limit, total))
+        });
+        over.collect()
+    }
+}
+
+impl Filter for Limits<'_> {
+    fn sift(&self, sieve: &mut Sieve) {
+        sieve.judge_each(self.cycle.state.nodes.live(), |slot| self.judge(slot, Overlay::default()));
+    }
+
+    fn judge(&self, slot: Slot, overlay: Overlay<'_>) -> Reasons {
+        self.exceeded(slot, overlay).first().map(|_| Reason::VolumeLimit).into_iter().collect()
+    }
+
+    fn sums(&self) -> Option<usize> {
+        Some(0)
+    }
+
+    fn details(&self, slot: Slot) -> Vec<String> {
+        let describe = |(driver, limit, total)| format!("would have {total} volumes of {driver}, over its limit of {limit}");
+        self.exceeded(slot, Overlay::default()).into_iter().map(describe).collect()
+    }
+}

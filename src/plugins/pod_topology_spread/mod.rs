@@ -1,0 +1,87 @@
+//! PodTopologySpread: keeps matching pods even across the domains of a label.
+
+mod filter;
+mod score;
+
+use smallvec::SmallVec;
+
+pub(super) use filter::prepare;
+pub(super) use score::score;
+
+use super::Cycle;
+use super::taint_toleration::repelling;
+use crate::config::Profile;
+use crate::model::{Interned, Labels, Map, Owner, Pod, PodQuery, SpreadConstraint, Str};
+use crate::state::{Counts, NodeSet, State};
+
+type Constraints = Interned<Vec<SpreadConstraint>>;
+type Replica = (usize, Str, Interned<Labels>, Option<Interned<Owner>>);
+
+const MAX_CACHED_DEFAULTS: usize = 1 << 15;
+
+/// The profile's default constraints, applied to each kind of replica.
+#[derive(Default)]
+pub struct Defaults {
+    version: u64,
+    by_replica: Map<Replica, Constraints>,
+}
+
+impl Defaults {
+    /// The constraints that apply to the pod: its own if it has any.
+    pub fn constraints(&mut self, state: &State, (index, profile): (usize, &Profile), pod: &Pod) -> Constraints {
+        if !pod.spread.is_empty() || state.groupings.version() == 0 {
+            return pod.spread.clone();
+        }
+        if self.version != state.groupings.version() || self.by_replica.len() >= MAX_CACHED_DEFAULTS {
+            *self = Self { version: state.groupings.version(), by_replica: Map::default() };
+        }
+        let replica = (index, pod.key.namespace.clone(), pod.labels.clone(), pod.controller.clone());
+        let constraints = self.by_replica.entry(replica).or_insert_with(|| {
+            let selector = state.groupings.default_selector(pod);
+            if selector.is_empty() {
+                return pod.spread.clone();
+            }
+            let pods = Interned::new(PodQuery::in_namespace(&pod.key.namespace, Some(selector), true));
+            Interned::new(profile.args.default_spread.iter().map(|spec| spec.over(pods.clone())).collect())
+        });
+        constraints.clone()
+    }
+}
+
+fn of_kind<'a>(cycle: &Cycle<'a>, is_hard: bool) -> SmallVec<[&'a SpreadConstraint; 2]> {
+    cycle.spread.iter().filter(|constraint| constraint.is_hard == is_hard).collect()
+}
+
+fn matching_pods(cycle: &Cycle<'_>, constraint: &SpreadConstraint) -> Counts {
+    if constraint.counts_pods() { cycle.state.matches.counts(&constraint.pods) } else { Counts::default() }
+}
+
+/// Narrows `nodes` to those that have every constraint's key.
+fn with_all_keys(cycle: &Cycle<'_>, constraints: &[&SpreadConstraint], nodes: &NodeSet) -> NodeSet {
+    let mut nodes = nodes.clone();
+    for constraint in constraints {
+        let labelled = cycle.state.nodes.topology(&constraint.topology_key).labelled();
+        if labelled.len() < cycle.state.nodes.len() {
+            nodes.intersect(&labelled.to_set());
+        }
+    }
+    nodes
+}
+
+/// Those of `nodes` whose pods the constraint counts.
+fn counted_nodes(cycle: &Cycle<'_>, constraint: &SpreadConstraint, mut nodes: NodeSet) -> NodeSet {
+    if constraint.honors_affinity && cycle.pod.node_affinity.restricts() {
+        nodes.intersect(cycle.admitted());
+    }
+    for (taints, tainted) in cycle.state.nodes.taint_sets().filter(|_| constraint.honors_taints) {
+        if repelling(taints, &cycle.pod.tolerations).next().is_some() {
+            tainted.remove_from(&mut nodes);
+        }
+    }
+    nodes
+}
+
+/// The nodes whose domains a hard constraint compares.
+pub fn compared_nodes(cycle: &Cycle<'_>, constraint: &SpreadConstraint) -> NodeSet {
+    counted_nodes(cycle, constraint, with_all_keys(cycle, &of_kind(cycle, true), cycle.state.nodes.live()))
+}

@@ -1,0 +1,45 @@
+//! The `ScheduleAnyway` constraints.
+
+use super::{counted_nodes, matching_pods, of_kind, with_all_keys};
+use crate::model::HOSTNAME_LABEL;
+use crate::plugins::{Cycle, Scores, Tally};
+use crate::state::{NodeSet, layers};
+
+pub fn score(cycle: &Cycle<'_>, feasible: &NodeSet) -> Option<Scores> {
+    let constraints = of_kind(cycle, false);
+    constraints.first()?;
+    let nodes = &cycle.state.nodes;
+    // The system defaults must also work on nodes without zone labels.
+    let is_lenient = cycle.pod.spread.is_empty() && cycle.profile.args.is_system_spread;
+    let required = if is_lenient { &[] } else { &constraints[..] };
+    let scored = with_all_keys(cycle, required, feasible);
+    let mut tally = Tally::new(&scored, cycle.tuning.max_cells);
+    for constraint in &constraints {
+        let topology = nodes.topology(&constraint.topology_key);
+        let mut labelled = scored.clone();
+        if topology.labelled().len() < nodes.len() {
+            labelled.intersect(&topology.labelled().to_set());
+        }
+        let pods = matching_pods(cycle, constraint);
+        let (size, occupied) = if constraint.topology_key == HOSTNAME_LABEL {
+            let entries = pods.iter().rev().filter(|(slot, _)| labelled.contains(*slot));
+            (scored.len(), layers(entries, |slot, nodes| nodes.insert(slot)))
+        } else {
+            let counted = counted_nodes(cycle, constraint, with_all_keys(cycle, required, nodes.live()));
+            // Nodes without the key count as the domain "".
+            let has_blank = topology.nodes_with("").is_some_and(|blank| blank.intersects(&scored));
+            let unlabelled = usize::from(!has_blank && !scored.is_subset(&labelled));
+            (topology.domains_among(&scored) + unlabelled, topology.sum(&pods, Some(&counted)).layers())
+        };
+        // Each node gets one addition for each constraint, so the floats round as upstream's do.
+        let (weight, slack) = (((size + 2) as f64).ln(), (constraint.max_skew - 1) as f64);
+        for (count, nodes) in &occupied {
+            tally.add(nodes, *count as f64 * weight + slack);
+            labelled.subtract(nodes);
+        }
+        tally.add(&labelled, slack);
+    }
+    let scores = tally.finish(|raw, low, high| if high == 0 { 100 } else { 100 * (high + low - raw) / high });
+    let ignored = feasible.minus(&scored);
+    Some(scores.with_zeros(scored, ignored))
+}

@@ -1,0 +1,61 @@
+//! Client certificates. The handshake only proves that the client holds the key. The chain is judged
+//! for each request, because the authorities can change and health checks need no certificate.
+
+use std::sync::Arc;
+
+use rustls::client::danger::HandshakeSignatureValid;
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, UnixTime};
+use rustls::server::WebPkiClientVerifier;
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::{DigitallySignedStruct, DistinguishedName, Error, RootCertStore, SignatureScheme};
+
+#[derive(Debug)]
+pub struct AnyClient(pub WebPkiSupportedAlgorithms);
+
+impl ClientCertVerifier for AnyClient {
+    fn client_auth_mandatory(&self) -> bool {
+        false
+    }
+
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &[]
+    }
+
+    fn verify_client_cert(&self, _: &CertificateDer<'_>, _: &[CertificateDer<'_>], _: UnixTime) -> Result<ClientCertVerified, Error> {
+        Ok(ClientCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(&self, message: &[u8], leaf: &CertificateDer<'_>, signed: &DigitallySignedStruct) -> Result<HandshakeSignatureValid, Error> {
+        verify_tls12_signature(message, leaf, signed, &self.0)
+    }
+
+    fn verify_tls13_signature(&self, message: &[u8], leaf: &CertificateDer<'_>, signed: &DigitallySignedStruct) -> Result<HandshakeSignatureValid, Error> {
+        verify_tls13_signature(message, leaf, signed, &self.0)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.0.supported_schemes()
+    }
+}
+
+pub struct Authority(Arc<dyn ClientCertVerifier>);
+
+impl Authority {
+    /// `None` if the bundle holds no certificate.
+    pub fn from_pem(bundle: &[u8]) -> Option<Self> {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(CertificateDer::pem_slice_iter(bundle).flatten());
+        WebPkiClientVerifier::builder(roots.into()).build().ok().map(Self)
+    }
+
+    /// The common name and the organisations of a certificate that this authority vouches for.
+    pub fn subject(&self, chain: &[CertificateDer<'_>]) -> Option<(String, Vec<String>)> {
+        let (leaf, intermediates) = chain.split_first()?;
+        self.0.verify_client_cert(leaf, intermediates, UnixTime::now()).ok()?;
+        let (_, parsed) = x509_parser::parse_x509_certificate(leaf).ok()?;
+        let name = parsed.subject().iter_common_name().next()?.as_str().ok()?.to_owned();
+        Some((name, parsed.subject().iter_organization().filter_map(|group| group.as_str().ok().map(str::to_owned)).collect()))
+    }
+}

@@ -1,0 +1,9 @@
+//! What the process says about itself: metrics and health.
+
+mod health;
+mod metrics;
+mod resources;
+
+pub use health::{Check, Health};
+pub use metrics::{Metrics, encode};
+pub use resources::pod_resources;
