@@ -1,8 +1,33 @@
+//! kube-berth is a program. This library exists for its own tests and benchmarks, and offers no stable items.
+//!
+//! Each module may use only those declared before it, and those before `telemetry` do no I/O.
+
+#![forbid(unsafe_code)]
+
+#[doc(hidden)]
 pub mod model;
-pub mod state;
+
+#[doc(hidden)]
 pub mod config;
+
+#[doc(hidden)]
+pub mod state;
+
+#[doc(hidden)]
 pub mod plugins;
+
+#[doc(hidden)]
 pub mod engine;
-pub mod telemetry;
+
+#[doc(hidden)]
+pub mod simulate;
+
+mod telemetry;
+
+#[doc(hidden)]
 pub mod cluster;
-pub mod server;
+
+mod server;
+
+#[doc(hidden)]
+pub mod cli;

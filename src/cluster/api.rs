@@ -1,8 +1,8 @@
 //! Requests to one server, each with a deadline and none repeated silently.
 
 use std::num::NonZeroU32;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
@@ -15,8 +15,8 @@ use hyper::body::Incoming;
 use serde_json::Value;
 use tower::ServiceExt;
 
-use super::connection::{Source, Transport, transport};
 use super::clock;
+use super::connection::{Source, Transport, transport};
 use crate::config::ClientConnection;
 use crate::telemetry::Metrics;
 
@@ -88,7 +88,10 @@ pub struct Api {
 
 /// The innermost error is the one that says what happened.
 fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| error.source()).last().map(ToString::to_string).unwrap_or_default()
+    std::iter::successors(Some(error), |error| error.source())
+        .last()
+        .map(ToString::to_string)
+        .unwrap_or_default()
 }
 
 impl Api {
@@ -99,10 +102,13 @@ impl Api {
     pub(super) fn from_config(config: &kube::Config) -> anyhow::Result<Self> {
         let url = &config.cluster_url;
         let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
-        let server = format!("{}://{}{port}", url.scheme_str().unwrap_or("https"), url.host().unwrap_or_default());
+        let server =
+            format!("{}://{}{port}", url.scheme_str().unwrap_or("https"), url.host().unwrap_or_default());
         Ok(Self {
             source: None,
-            transport: ArcSwap::from_pointee(transport(config).with_context(|| format!("cannot set up a client for {server}"))?),
+            transport: ArcSwap::from_pointee(
+                transport(config).with_context(|| format!("cannot set up a client for {server}"))?,
+            ),
             last_reconnect: Instant::now().into(),
             server,
             default_namespace: config.default_namespace.clone(),
@@ -136,13 +142,21 @@ impl Api {
     }
 
     /// Sends a request, and returns a successful reply with its body unread.
-    pub(super) async fn open(&self, method: Method, path: &str, content_type: &str, body: Vec<u8>) -> Result<Response<Incoming>, ApiError> {
+    pub(super) async fn open(
+        &self,
+        method: Method,
+        path: &str,
+        content_type: &str,
+        body: Vec<u8>,
+    ) -> Result<Response<Incoming>, ApiError> {
         let host = self.server.rsplit('/').next().unwrap_or_default();
         let mut start = Instant::now();
         if let Some(limiter) = &self.limiter {
             limiter.until_ready().await;
             let waited = std::mem::replace(&mut start, Instant::now()).elapsed().as_secs_f64();
-            self.metrics.iter().for_each(|m| m.rate_limiter_duration.with_label_values(&[method.as_str(), host]).observe(waited));
+            self.metrics.iter().for_each(|m| {
+                m.rate_limiter_duration.with_label_values(&[method.as_str(), host]).observe(waited)
+            });
         }
         if method != Method::GET && self.fence.as_ref().is_some_and(|fence| !fence.is_open()) {
             return Err(ApiError::refusal("this process no longer holds the lease"));
@@ -159,7 +173,12 @@ impl Api {
         let reply = tokio::time::timeout(self.timeout, call).await.unwrap_or_else(|late| Err(late.into()));
         if let Some(metrics) = &self.metrics {
             let status = reply.as_ref().map(Response::status).ok();
-            metrics.observe_request(method.as_str(), host, status.as_ref().map_or("<error>", |s| s.as_str()), start.elapsed());
+            metrics.observe_request(
+                method.as_str(),
+                host,
+                status.as_ref().map_or("<error>", |s| s.as_str()),
+                start.elapsed(),
+            );
         }
         let error = match reply {
             Ok(reply) if reply.status().is_success() => return Ok(reply),
@@ -174,14 +193,23 @@ impl Api {
 
     async fn refused(&self, reply: Response<Incoming>) -> ApiError {
         let status = reply.status();
-        let seconds = reply.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-        let body: Value = serde_json::from_slice(&self.read(reply).await.unwrap_or_default()).unwrap_or_default();
-        let message = body["message"].as_str().map_or_else(|| format!("the server answered {status}"), str::to_owned);
-        ApiError::Status { code: status.as_u16(), message, retry_after: Duration::from_secs(seconds.unwrap_or(0)).min(LONGEST_RETRY_AFTER) }
+        let seconds =
+            reply.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+        let body: Value =
+            serde_json::from_slice(&self.read(reply).await.unwrap_or_default()).unwrap_or_default();
+        let message =
+            body["message"].as_str().map_or_else(|| format!("the server answered {status}"), str::to_owned);
+        ApiError::Status {
+            code: status.as_u16(),
+            message,
+            retry_after: Duration::from_secs(seconds.unwrap_or(0)).min(LONGEST_RETRY_AFTER),
+        }
     }
 
     async fn read(&self, reply: Response<Incoming>) -> Result<Bytes, ApiError> {
-        let body = tokio::time::timeout(self.timeout, Limited::new(reply.into_body(), MAX_REPLY_BYTES).collect()).await;
+        let body =
+            tokio::time::timeout(self.timeout, Limited::new(reply.into_body(), MAX_REPLY_BYTES).collect())
+                .await;
         Ok(body.map_err(|late| self.lost(&late))?.map_err(|error| self.lost(&*error))?.to_bytes())
     }
 
@@ -194,14 +222,25 @@ impl Api {
     }
 
     /// A PATCH is a strategic merge.
-    pub async fn send(&self, method: Method, path: &str, body: &(impl serde::Serialize + Sync)) -> Result<Bytes, ApiError> {
-        let content_type = if method == Method::PATCH { "application/strategic-merge-patch+json" } else { "application/json" };
+    pub async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        body: &(impl serde::Serialize + Sync),
+    ) -> Result<Bytes, ApiError> {
+        let content_type = if method == Method::PATCH {
+            "application/strategic-merge-patch+json"
+        } else {
+            "application/json"
+        };
         let body = serde_json::to_vec(body).map_err(|error| ApiError::refusal(error.to_string()))?;
         self.read(self.open(method, path, content_type, body).await?).await
     }
 
     /// Like `send`, for a reply that will be read. It is always a JSON object.
     pub async fn exchange(&self, method: Method, path: &str, body: &Value) -> Result<Value, ApiError> {
-        serde_json::from_slice(&self.send(method, path, body).await?).map(Value::Object).map_err(ApiError::unreadable)
+        serde_json::from_slice(&self.send(method, path, body).await?)
+            .map(Value::Object)
+            .map_err(ApiError::unreadable)
     }
 }

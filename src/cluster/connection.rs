@@ -66,8 +66,14 @@ pub fn transport(config: &Config) -> Result<Transport> {
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
-    let name = config.tls_server_name.clone().map(TryInto::try_into).transpose().context("tls-server-name is not a host name")?;
-    let mut tls = HttpsConnectorBuilder::new().with_tls_config(config.rustls_client_config()?).https_or_http();
+    let name = config
+        .tls_server_name
+        .clone()
+        .map(TryInto::try_into)
+        .transpose()
+        .context("tls-server-name is not a host name")?;
+    let mut tls =
+        HttpsConnectorBuilder::new().with_tls_config(config.rustls_client_config()?).https_or_http();
     if let Some(name) = name {
         tls = tls.with_server_name_resolver(FixedServerNameResolver::new(name));
     }

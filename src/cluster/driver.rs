@@ -26,7 +26,10 @@ pub fn clock() -> Duration {
 
 pub enum Input {
     Changes(Vec<Change>),
-    Watch { kind: Kind, is_working: bool },
+    Watch {
+        kind: Kind,
+        is_working: bool,
+    },
     Outcome(Box<Outcome>),
     /// The window has room again, or the lease has been won.
     Nudge,
@@ -67,7 +70,8 @@ impl Driver {
             let mut has_more = may_schedule && self.fence.is_open();
             // Fresh changes come before the next pod, so that decisions rest on all that is known.
             while has_more {
-                has_more = self.engine.queue().has_work() && self.writer.window.has_room() && self.schedule_next();
+                has_more =
+                    self.engine.queue().has_work() && self.writer.window.has_room() && self.schedule_next();
                 if !self.inputs.is_empty() || clock() >= gauges_due {
                     break;
                 }
@@ -85,7 +89,8 @@ impl Driver {
             if has_more && self.inputs.is_empty() {
                 continue;
             }
-            let due = self.engine.next_deadline().min(if is_changed { gauges_due } else { now + PUBLISH_INTERVAL });
+            let due =
+                self.engine.next_deadline().min(if is_changed { gauges_due } else { now + PUBLISH_INTERVAL });
             let next = self.inputs.recv_many(&mut inputs, INPUTS_PER_TURN);
             if tokio::time::timeout(due.saturating_sub(now), next).await == Ok(0) {
                 return;
@@ -102,7 +107,11 @@ impl Driver {
                 let was_waiting = self.unsynced.remove(&kind) | flow.blind_to.remove(&kind);
                 if was_waiting && self.unsynced.is_empty() && flow.blind_to.is_empty() {
                     let state = self.engine.state();
-                    tracing::info!(nodes = state.nodes.len(), pods = state.pods().len(), "watches are in sync");
+                    tracing::info!(
+                        nodes = state.nodes.len(),
+                        pods = state.pods().len(),
+                        "watches are in sync"
+                    );
                     self.health.beat(true, self.fence.is_open());
                 }
             }
@@ -134,7 +143,11 @@ impl Driver {
         }
         for attempt in resumed {
             let timings: Vec<_> = self.engine.take_timings().collect();
-            self.metrics.observe_attempt(attempt, timings.iter().map(|timing| timing.elapsed).sum(), &timings);
+            self.metrics.observe_attempt(
+                attempt,
+                timings.iter().map(|timing| timing.elapsed).sum(),
+                &timings,
+            );
         }
     }
 }

@@ -14,7 +14,7 @@ use tokio::sync::Semaphore;
 use super::{Api, ApiError, Complaints, Fence, RawObjects};
 use crate::config::Extender;
 use crate::engine::{Advice, Candidate, NodeAdvice, Placement, Question, VictimAdvice};
-use crate::model::{Key, Kind, Map, Pod, Set, Str};
+use crate::model::{Key, Kind, Map, Pod, Set, Str, items};
 
 const CALLS_PER_EXTENDER: usize = 16;
 const DEFAULT_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(5);
@@ -38,17 +38,15 @@ fn field<'a>(reply: &'a Value, name: &str) -> &'a Value {
     fields.find(|(key, _)| key.eq_ignore_ascii_case(name)).map_or(&Value::Null, |(_, value)| value)
 }
 
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
 fn stated_error(reply: &Value) -> Option<&str> {
     field(reply, "Error").as_str().filter(|error| !error.is_empty())
 }
 
 impl Remote {
     fn new(settings: &Extender, fence: &Arc<Fence>) -> anyhow::Result<Self> {
-        let mut config = kube::Config::new(settings.url_prefix.trim_end_matches('/').parse().context("urlPrefix is not a URL")?);
+        let mut config = kube::Config::new(
+            settings.url_prefix.trim_end_matches('/').parse().context("urlPrefix is not a URL")?,
+        );
         let tls = settings.tls_config.clone().unwrap_or_default();
         let authority = match (&tls.ca_data, &tls.ca_file) {
             (Some(data), _) => Some(BASE64_STANDARD.decode(data).context("tlsConfig.caData is not base64")?),
@@ -56,7 +54,8 @@ impl Remote {
             _ => None,
         };
         config.accept_invalid_certs = tls.insecure || (settings.enable_https && authority.is_none());
-        let roots = authority.map(|pem| CertificateDer::pem_slice_iter(&pem).map(|der| der.map(|der| der.to_vec())).collect());
+        let roots = authority
+            .map(|pem| CertificateDer::pem_slice_iter(&pem).map(|der| der.map(|der| der.to_vec())).collect());
         config.root_cert = roots.transpose().context("the CA in tlsConfig is not PEM")?;
         if config.accept_invalid_certs || config.cluster_url.scheme_str() != Some("https") {
             // The system's roots would go unused, and an image may have none.
@@ -67,7 +66,8 @@ impl Remote {
         (identity.client_certificate, identity.client_certificate_data) = (tls.cert_file, tls.cert_data);
         (identity.client_key, identity.client_key_data) = (tls.key_file, tls.key_data.map(Into::into));
         let mut api = Api::from_config(&config)?;
-        api.timeout = Some(settings.http_timeout.0).filter(|timeout| !timeout.is_zero()).unwrap_or(DEFAULT_TIMEOUT);
+        api.timeout =
+            Some(settings.http_timeout.0).filter(|timeout| !timeout.is_zero()).unwrap_or(DEFAULT_TIMEOUT);
         api.fence = Some(Arc::clone(fence));
         Ok(Self { settings: settings.clone(), api, calls: Semaphore::new(CALLS_PER_EXTENDER) })
     }
@@ -83,8 +83,13 @@ impl Remote {
 }
 
 impl Extenders {
-    pub fn new(settings: &[Extender], fence: &Arc<Fence>, complaints: Arc<Complaints>) -> anyhow::Result<Self> {
-        let remote = |(index, settings)| Remote::new(settings, fence).with_context(|| format!("extenders[{index}]"));
+    pub fn new(
+        settings: &[Extender],
+        fence: &Arc<Fence>,
+        complaints: Arc<Complaints>,
+    ) -> anyhow::Result<Self> {
+        let remote =
+            |(index, settings)| Remote::new(settings, fence).with_context(|| format!("extenders[{index}]"));
         let mut remotes = settings.iter().enumerate().map(remote).collect::<anyhow::Result<Vec<_>>>()?;
         remotes.sort_by_key(|remote| remote.settings.ignorable);
         let uncached = || settings.iter().filter(|extender| !extender.node_cache_capable);
@@ -97,7 +102,11 @@ impl Extenders {
         Ok(Self { remotes, raw: Arc::new(raw), complaints })
     }
 
-    fn interested<'a>(&'a self, pod: &'a Pod, verb: fn(&Extender) -> &str) -> impl Iterator<Item = (&'a Remote, &'a str)> {
+    fn interested<'a>(
+        &'a self,
+        pod: &'a Pod,
+        verb: fn(&Extender) -> &str,
+    ) -> impl Iterator<Item = (&'a Remote, &'a str)> {
         let remotes = self.remotes.iter().map(move |remote| (remote, verb(&remote.settings)));
         remotes.filter(|(remote, verb)| !verb.is_empty() && remote.settings.wants(pod))
     }
@@ -107,11 +116,18 @@ impl Extenders {
     }
 
     /// `None` if the call failed and the extender may be ignored.
-    fn tolerate(&self, remote: &Remote, reply: Result<Value, ApiError>, is_ignorable: bool) -> Result<Option<Value>, String> {
+    fn tolerate(
+        &self,
+        remote: &Remote,
+        reply: Result<Value, ApiError>,
+        is_ignorable: bool,
+    ) -> Result<Option<Value>, String> {
         match reply {
             Ok(reply) => Ok(Some(reply)),
             Err(error) if is_ignorable => {
-                self.complaints.say(remote.api.server.clone(), || format!("ignoring the extender at {}: {error}", remote.api.server));
+                self.complaints.say(remote.api.server.clone(), || {
+                    format!("ignoring the extender at {}: {error}", remote.api.server)
+                });
                 Ok(None)
             }
             Err(error) => Err(error.to_string()),
@@ -120,8 +136,12 @@ impl Extenders {
 
     pub(super) async fn consult(&self, pod: &Pod, question: Question) -> Result<Advice, String> {
         match question {
-            Question::Nodes(nodes) => Ok(Advice { nodes: Some(self.judge_nodes(pod, nodes).await?), victims: None }),
-            Question::Victims(candidates, advice) => Ok(Advice { victims: Some(self.judge_victims(pod, &candidates).await?), ..advice }),
+            Question::Nodes(nodes) => {
+                Ok(Advice { nodes: Some(self.judge_nodes(pod, nodes).await?), victims: None })
+            }
+            Question::Victims(candidates, advice) => {
+                Ok(Advice { victims: Some(self.judge_victims(pod, &candidates).await?), ..advice })
+            }
         }
     }
 
@@ -129,7 +149,8 @@ impl Extenders {
         if remote.settings.node_cache_capable {
             return json!({"Pod": self.whole(pod), "Nodes": null, "NodeNames": names});
         }
-        let nodes: Vec<_> = names.iter().filter_map(|name| self.raw.get(Kind::Node, Key::global(name.clone()))).collect();
+        let nodes: Vec<_> =
+            names.iter().filter_map(|name| self.raw.get(Kind::Node, Key::global(name.clone()))).collect();
         json!({"Pod": self.whole(pod), "Nodes": {"metadata": {}, "items": nodes}, "NodeNames": null})
     }
 
@@ -142,20 +163,33 @@ impl Extenders {
             let reply = remote.call(verb, || self.node_arguments(remote, pod, &names)).await;
             let Some(reply) = self.tolerate(remote, reply, remote.settings.ignorable)? else { continue };
             let whole = items(field(field(&reply, "Nodes"), "items")).map(|node| &node["metadata"]["name"]);
-            let kept: Set<_> = items(field(&reply, "NodeNames")).chain(whole).filter_map(Value::as_str).collect();
+            let kept: Set<_> =
+                items(field(&reply, "NodeNames")).chain(whole).filter_map(Value::as_str).collect();
             names.retain(|name| kept.contains(name.as_str()));
             for (list, is_unresolvable) in [("FailedAndUnresolvableNodes", true), ("FailedNodes", false)] {
-                let refusals = field(&reply, list).as_object().into_iter().flatten().filter(|(name, _)| !kept.contains(name.as_str()));
-                failed.extend(refusals.map(|(name, why)| (name.into(), why.as_str().unwrap_or_default().into(), is_unresolvable)));
+                let refusals = field(&reply, list)
+                    .as_object()
+                    .into_iter()
+                    .flatten()
+                    .filter(|(name, _)| !kept.contains(name.as_str()));
+                failed.extend(refusals.map(|(name, why)| {
+                    (name.into(), why.as_str().unwrap_or_default().into(), is_unresolvable)
+                }));
             }
         }
         let mut scores: Map<Str, i64> = Map::default();
-        for (remote, verb) in self.interested(pod, |extender| &extender.prioritize_verb).filter(|_| names.len() > 1).collect::<Vec<_>>() {
+        for (remote, verb) in self
+            .interested(pod, |extender| &extender.prioritize_verb)
+            .filter(|_| names.len() > 1)
+            .collect::<Vec<_>>()
+        {
             let reply = remote.call(verb, || self.node_arguments(remote, pod, &names)).await;
             for entry in items(&self.tolerate(remote, reply, true)?.unwrap_or_default()) {
                 // Bounded so that no reply can overflow a node's total.
-                let score = field(entry, "Score").as_i64().unwrap_or(0).saturating_mul(remote.settings.weight);
-                let total = scores.entry(field(entry, "Host").as_str().unwrap_or_default().into()).or_default();
+                let score =
+                    field(entry, "Score").as_i64().unwrap_or(0).saturating_mul(remote.settings.weight);
+                let total =
+                    scores.entry(field(entry, "Host").as_str().unwrap_or_default().into()).or_default();
                 *total = total.saturating_add(score.saturating_mul(10)).clamp(-(1 << 50), 1 << 50);
             }
         }
@@ -164,7 +198,8 @@ impl Extenders {
     }
 
     async fn judge_victims(&self, pod: &Pod, candidates: &[Candidate]) -> Result<Vec<VictimAdvice>, String> {
-        let known: Map<_, _> = candidates.iter().flat_map(|c| &c.victims).map(|victim| (&victim.uid, victim)).collect();
+        let known: Map<_, _> =
+            candidates.iter().flat_map(|c| &c.victims).map(|victim| (&victim.uid, victim)).collect();
         let advice = |candidate: &Candidate| VictimAdvice {
             node: candidate.node.clone(),
             uids: candidate.victims.iter().map(|victim| victim.uid.clone()).collect(),
@@ -178,15 +213,20 @@ impl Extenders {
                 _ => json!({"UID": uid, "metadata": {"uid": uid}}),
             };
             let entry = |choice: &VictimAdvice| json!({"Pods": choice.uids.iter().map(victim).collect::<Vec<_>>(), "NumPDBViolations": choice.violations});
-            let by_node = || choices.iter().map(|choice| (&choice.node, entry(choice))).collect::<BTreeMap<_, _>>();
+            let by_node =
+                || choices.iter().map(|choice| (&choice.node, entry(choice))).collect::<BTreeMap<_, _>>();
             let list = if is_brief { "NodeNameToMetaVictims" } else { "NodeNameToVictims" };
             let reply = remote.call(verb, || json!({"Pod": self.whole(pod), list: by_node()})).await;
             let Some(reply) = self.tolerate(remote, reply, remote.settings.ignorable)? else { continue };
-            let approved = field(&reply, "NodeNameToMetaVictims").as_object().into_iter().flatten().map(|(node, entry)| VictimAdvice {
-                node: node.into(),
-                uids: items(field(entry, "Pods")).filter_map(|pod| field(pod, "UID").as_str().map(Into::into)).collect(),
-                violations: field(entry, "NumPDBViolations").as_u64().unwrap_or(0) as usize,
-            });
+            let approved = field(&reply, "NodeNameToMetaVictims").as_object().into_iter().flatten().map(
+                |(node, entry)| VictimAdvice {
+                    node: node.into(),
+                    uids: items(field(entry, "Pods"))
+                        .filter_map(|pod| field(pod, "UID").as_str().map(Into::into))
+                        .collect(),
+                    violations: field(entry, "NumPDBViolations").as_u64().unwrap_or(0) as usize,
+                },
+            );
             choices = approved.collect();
         }
         Ok(choices)

@@ -55,7 +55,9 @@ impl RawObjects {
                 }
             }
             Change::Remove(kind, key) => drop(self.lock().remove(&(*kind, key.clone()))),
-            Change::Retain(kind, keys) => self.lock().retain(|(other, key), _| other != kind || keys.contains(key)),
+            Change::Retain(kind, keys) => {
+                self.lock().retain(|(other, key), _| other != kind || keys.contains(key))
+            }
         }
     }
 }
@@ -154,10 +156,12 @@ impl Informer {
     fn decode(&self, kind: Kind, json: &str) -> Change {
         let change = Object::from_json(kind, json).map(Change::Upsert).unwrap_or_else(|error| {
             let IdentityMeta { name, namespace, .. } = identity(json);
-            let (key, value) = (Key { namespace, name }, serde_json::from_str::<Value>(json).unwrap_or_default());
+            let (key, value) =
+                (Key { namespace, name }, serde_json::from_str::<Value>(json).unwrap_or_default());
             let cause = Object::from_value(kind, &value).err().unwrap_or_else(|| error.to_string());
             self.metrics.unreadable.with_label_values(&[kind.plural()]).inc();
-            self.complaints.say(format!("{kind:?}"), || format!("cannot read {} {key}: {cause}", kind.name()));
+            self.complaints
+                .say(format!("{kind:?}"), || format!("cannot read {} {key}: {cause}", kind.name()));
             let salvaged = Object::salvage_pod(&value, &cause).filter(|_| kind == Kind::Pod);
             salvaged.map_or(Change::Remove(kind, key), Change::Upsert)
         });
@@ -169,7 +173,11 @@ impl Informer {
         let mut seen = Set::default();
         let take = |items: Vec<&str>| {
             let changes: Vec<_> = items.into_iter().map(|json| self.decode(kind, json)).collect();
-            seen.extend(changes.iter().filter_map(|c| if let Change::Upsert(object) = c { Some(object.id().1) } else { None }));
+            seen.extend(
+                changes
+                    .iter()
+                    .filter_map(|c| if let Change::Upsert(object) = c { Some(object.id().1) } else { None }),
+            );
             self.send(Input::Changes(changes))
         };
         let version = list(&self.api, kind.api_version(), kind.plural(), take).await?;
@@ -180,10 +188,18 @@ impl Informer {
     }
 
     async fn watch(&self, kind: Kind, version: &mut String) -> Result<(), ApiError> {
-        let (seconds, filter) = (fastrand::u64(WATCH_SECONDS), if kind == Kind::Pod { UNFINISHED } else { "" });
+        let (seconds, filter) =
+            (fastrand::u64(WATCH_SECONDS), if kind == Kind::Pod { UNFINISHED } else { "" });
         let path = collection(kind.api_version(), "", kind.plural());
-        let query = format!("watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={}", escape(version));
-        let mut body = self.api.open(Method::GET, &format!("{path}?{query}{filter}"), "application/json", Vec::new()).await?.into_body();
+        let query = format!(
+            "watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={}",
+            escape(version)
+        );
+        let mut body = self
+            .api
+            .open(Method::GET, &format!("{path}?{query}{filter}"), "application/json", Vec::new())
+            .await?
+            .into_body();
         self.set_working(kind, true).await;
         let (opened, mut buffer, mut last) = (Instant::now(), Vec::new(), String::new());
         let follow = async {

@@ -22,7 +22,12 @@ pub struct Elector {
 }
 
 impl Elector {
-    pub fn new(mut api: Api, settings: LeaderElection, fence: Arc<Fence>, complaints: Arc<Complaints>) -> Self {
+    pub fn new(
+        mut api: Api,
+        settings: LeaderElection,
+        fence: Arc<Fence>,
+        complaints: Arc<Complaints>,
+    ) -> Self {
         api.timeout = (settings.renew_deadline.0 / 2).max(Duration::from_secs(1));
         let identity = format!("{}_{}", hostname(), uuid::Uuid::new_v4());
         Self { api, settings, fence, complaints, identity, observed: None }
@@ -37,11 +42,18 @@ impl Elector {
     }
 
     fn holder(&self) -> &str {
-        self.observed.as_ref().and_then(|(lease, _)| lease["spec"]["holderIdentity"].as_str()).unwrap_or_default()
+        self.observed
+            .as_ref()
+            .and_then(|(lease, _)| lease["spec"]["holderIdentity"].as_str())
+            .unwrap_or_default()
     }
 
     fn observe(&mut self, lease: Value) {
-        let since = self.observed.take().filter(|(old, _)| old["spec"] == lease["spec"]).map_or_else(clock, |(_, since)| since);
+        let since = self
+            .observed
+            .take()
+            .filter(|(old, _)| old["spec"] == lease["spec"])
+            .map_or_else(clock, |(_, since)| since);
         self.observed = Some((lease, since));
     }
 
@@ -56,9 +68,14 @@ impl Elector {
         }
         let (now, is_ours) = (micro_time(), self.holder() == self.identity);
         let (method, path, mut lease) = match &self.observed {
-            None => (Method::POST, self.leases(), json!({"metadata": {"name": self.settings.resource_name}, "spec": {}})),
+            None => (
+                Method::POST,
+                self.leases(),
+                json!({"metadata": {"name": self.settings.resource_name}, "spec": {}}),
+            ),
             Some((lease, since)) => {
-                let duration = Duration::from_secs(lease["spec"]["leaseDurationSeconds"].as_u64().unwrap_or(0));
+                let duration =
+                    Duration::from_secs(lease["spec"]["leaseDurationSeconds"].as_u64().unwrap_or(0));
                 if !is_ours && !self.holder().is_empty() && clock() < since.saturating_add(duration) {
                     return Ok(false);
                 }
@@ -67,7 +84,8 @@ impl Elector {
         };
         let spec = &mut lease["spec"];
         if !is_ours {
-            let transitions = spec["leaseTransitions"].as_i64().unwrap_or(0).saturating_add((method == Method::PUT).into());
+            let transitions =
+                spec["leaseTransitions"].as_i64().unwrap_or(0).saturating_add((method == Method::PUT).into());
             (spec["acquireTime"], spec["leaseTransitions"]) = (json!(now), json!(transitions));
         }
         (spec["holderIdentity"], spec["renewTime"]) = (json!(self.identity), json!(now));
@@ -102,7 +120,8 @@ impl Elector {
     /// The Event that announces a new leader, with its path.
     pub fn announcement(&self, component: &str) -> (String, Value) {
         let LeaderElection { resource_namespace: namespace, resource_name: name, .. } = &self.settings;
-        let (uid, now) = (self.observed.as_ref().map(|(lease, _)| &lease["metadata"]["uid"]), jiff::Timestamp::now());
+        let (uid, now) =
+            (self.observed.as_ref().map(|(lease, _)| &lease["metadata"]["uid"]), jiff::Timestamp::now());
         let event = json!({
             "metadata": {"name": format!("{name}.{:x}", now.as_nanosecond())},
             "involvedObject": {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "namespace": namespace, "name": name, "uid": uid},

@@ -25,11 +25,20 @@ struct PageMeta {
 }
 
 /// Hands each page's objects to `take` as JSON, and returns the version to watch from.
-pub async fn list<F: Future<Output = ()>>(api: &Api, api_version: &str, plural: &str, mut take: impl FnMut(Vec<&str>) -> F) -> Result<String, ApiError> {
+pub async fn list<F: Future<Output = ()>>(
+    api: &Api,
+    api_version: &str,
+    plural: &str,
+    mut take: impl FnMut(Vec<&str>) -> F,
+) -> Result<String, ApiError> {
     let filter = if plural == "pods" { UNFINISHED } else { "" };
     let mut token = String::new();
     loop {
-        let path = format!("{}?limit={PAGE_SIZE}&continue={}{filter}", collection(api_version, "", plural), escape(&token));
+        let path = format!(
+            "{}?limit={PAGE_SIZE}&continue={}{filter}",
+            collection(api_version, "", plural),
+            escape(&token)
+        );
         let bytes = api.get_bytes(&path).await?;
         let page: Page<'_> = serde_json::from_slice(&bytes).map_err(ApiError::unreadable)?;
         take(page.items.unwrap_or_default().into_iter().map(RawValue::get).collect()).await;

@@ -26,7 +26,10 @@ impl Backoff {
 }
 
 /// Repeats a request that is safe to repeat, while it fails in ways that may pass.
-pub async fn patiently<T, F: Future<Output = Result<T, ApiError>>>(tries: u32, request: impl Fn() -> F) -> Result<T, ApiError> {
+pub async fn patiently<T, F: Future<Output = Result<T, ApiError>>>(
+    tries: u32,
+    request: impl Fn() -> F,
+) -> Result<T, ApiError> {
     let mut backoff = Backoff::default();
     loop {
         match request().await {

@@ -42,7 +42,8 @@ pub enum Strategy {
 impl FitArgs {
     pub fn ignores(&self, resource: &str) -> bool {
         let is_in_group = |group: &Str| resource.split('/').next() == Some(group);
-        (self.ignored_resources.iter().any(|name| name == resource) || self.ignored_groups.iter().any(is_in_group))
+        (self.ignored_resources.iter().any(|name| name == resource)
+            || self.ignored_groups.iter().any(is_in_group))
             && crate::model::is_extended(resource)
     }
 }
@@ -107,7 +108,8 @@ impl PluginArgs {
             read.map_err(|error| error.under(&format!("{field}.args")))?;
         }
         let managed = extenders.iter().flat_map(|extender| &extender.managed_resources);
-        let ignored: Vec<_> = managed.filter(|resource| resource.ignored_by_scheduler).map(|r| r.name.clone()).collect();
+        let ignored: Vec<_> =
+            managed.filter(|resource| resource.ignored_by_scheduler).map(|r| r.name.clone()).collect();
         if !ignored.is_empty() {
             args.fit.ignored_resources = ignored;
         }
@@ -117,11 +119,15 @@ impl PluginArgs {
     fn read(&mut self, plugin: Plugin, given: &Value) -> Result<(), ConfigError> {
         match plugin {
             Plugin::DefaultPreemption => check_preemption(&strict::decode(given)?)?,
-            Plugin::DynamicResources => drop(strict::decode::<DynamicResources>(given)?),
+            Plugin::DynamicResources => strict::decode::<DynamicResources>(given).map(|_| ())?,
             Plugin::NodeResourcesFit => self.fit = fit(strict::decode(given)?)?,
-            Plugin::NodeResourcesBalancedAllocation => self.balanced_resources = balanced(strict::decode(given)?)?,
+            Plugin::NodeResourcesBalancedAllocation => {
+                self.balanced_resources = balanced(strict::decode(given)?)?
+            }
             Plugin::NodeAffinity => self.added_affinity = added_affinity(given)?,
-            Plugin::PodTopologySpread => (self.default_spread, self.is_system_spread) = spread(strict::decode(given)?)?,
+            Plugin::PodTopologySpread => {
+                (self.default_spread, self.is_system_spread) = spread(strict::decode(given)?)?
+            }
             Plugin::InterPodAffinity => {
                 let wire: PodAffinity = strict::decode(given)?;
                 self.hard_pod_affinity_weight = wire.hard_pod_affinity_weight.unwrap_or(1).into();
@@ -130,8 +136,13 @@ impl PluginArgs {
             }
             Plugin::VolumeBinding => {
                 let wire: VolumeBinding = strict::decode(given)?;
-                require(wire.shape.is_none(), "shape", "needs the feature gate StorageCapacityScoring, which is not implemented")?;
-                self.volume_bind_timeout = GoDuration::seconds(wire.bind_timeout_seconds.unwrap_or(600).into()).0;
+                require(
+                    wire.shape.is_none(),
+                    "shape",
+                    "needs the feature gate StorageCapacityScoring, which is not implemented",
+                )?;
+                self.volume_bind_timeout =
+                    GoDuration::seconds(wire.bind_timeout_seconds.unwrap_or(600).into()).0;
             }
             _ => {}
         }
@@ -142,7 +153,11 @@ impl PluginArgs {
 fn without_type_meta(given: &Value, plugin: &str) -> Result<Value, ConfigError> {
     let mut fields = given.as_object().cloned().ok_or_else(|| ConfigError::new("", "must be a map"))?;
     for (field, expected) in [("apiVersion", API_VERSION.to_owned()), ("kind", format!("{plugin}Args"))] {
-        require(fields.remove(field).is_none_or(|given| given == expected), field, format!("must be {expected}"))?;
+        require(
+            fields.remove(field).is_none_or(|given| given == expected),
+            field,
+            format!("must be {expected}"),
+        )?;
     }
     Ok(fields.into())
 }
@@ -156,14 +171,21 @@ fn check_preemption(wire: &Preemption) -> Result<(), ConfigError> {
     let absolute = wire.min_candidate_nodes_absolute.unwrap_or(100);
     within(percentage.into(), 0, 100, "minCandidateNodesPercentage")?;
     require(absolute >= 0, "minCandidateNodesAbsolute", "must not be negative")?;
-    require(percentage > 0 || absolute > 0, "minCandidateNodesAbsolute", "cannot be 0 when the percentage is 0")
+    require(
+        percentage > 0 || absolute > 0,
+        "minCandidateNodesAbsolute",
+        "cannot be 0 when the percentage is 0",
+    )
 }
 
 fn weighted(resources: Vec<Resource>) -> Vec<(Str, i64)> {
     if resources.is_empty() {
         return vec![(CPU.into(), 1), (MEMORY.into(), 1)];
     }
-    resources.into_iter().map(|Resource { name, weight }| (name, if weight == 0 { 1 } else { weight })).collect()
+    resources
+        .into_iter()
+        .map(|Resource { name, weight }| (name, if weight == 0 { 1 } else { weight }))
+        .collect()
 }
 
 fn fit(wire: Fit) -> Result<FitArgs, ConfigError> {
@@ -174,14 +196,16 @@ fn fit(wire: Fit) -> Result<FitArgs, ConfigError> {
         let is_group = is_label_key(group) && !group.contains('/');
         require(is_group, format!("ignoredResourceGroups[{index}]"), "must be a name without a slash")?;
     }
-    let scoring = wire.scoring_strategy.unwrap_or(Scoring { r#type: Some(Strategy::default()), ..Scoring::default() });
+    let scoring =
+        wire.scoring_strategy.unwrap_or(Scoring { r#type: Some(Strategy::default()), ..Scoring::default() });
     let strategy = scoring.r#type.ok_or_else(|| ConfigError::new("scoringStrategy.type", "is required"))?;
     let resources = weighted(scoring.resources);
     for (index, (_, weight)) in resources.iter().enumerate() {
         within(*weight, 1, 100, format!("scoringStrategy.resources[{index}].weight"))?;
     }
     let field = "scoringStrategy.requestedToCapacityRatio.shape";
-    let needs_shape = strategy == Strategy::RequestedToCapacityRatio || scoring.requested_to_capacity_ratio.is_some();
+    let needs_shape =
+        strategy == Strategy::RequestedToCapacityRatio || scoring.requested_to_capacity_ratio.is_some();
     let points = scoring.requested_to_capacity_ratio.unwrap_or_default().shape;
     require(!needs_shape || !points.is_empty(), field, "needs at least one point")?;
     require(points.is_sorted_by(|a, b| a.utilization < b.utilization), field, "utilization must increase")?;
@@ -198,7 +222,11 @@ fn balanced(wire: Balanced) -> Result<Vec<Str>, ConfigError> {
     let mut names = Vec::new();
     for (index, (name, weight)) in weighted(wire.resources).into_iter().enumerate() {
         require(weight == 1, format!("resources[{index}].weight"), "must be 1")?;
-        require(!names.contains(&name), format!("resources[{index}].name"), format!("{name} is listed twice"))?;
+        require(
+            !names.contains(&name),
+            format!("resources[{index}].name"),
+            format!("{name} is listed twice"),
+        )?;
         names.push(name);
     }
     Ok(names)
@@ -212,14 +240,22 @@ fn added_affinity(given: &Value) -> Result<NodeAffinity, ConfigError> {
     for term in required.chain(affinity.preferred.iter().map(|term| &term.preference)) {
         let is_empty = term.labels.is_empty() && term.fields.is_empty();
         let shown: Vec<_> = term.labels.iter().chain(&term.fields).map(ToString::to_string).collect();
-        require(term.can_match || is_empty, "addedAffinity", format!("{:?} is not a valid term", shown.join(",")))?;
+        require(
+            term.can_match || is_empty,
+            "addedAffinity",
+            format!("{:?} is not a valid term", shown.join(",")),
+        )?;
     }
     Ok(affinity)
 }
 
 fn spread(wire: Spread) -> Result<(Vec<SpreadSpec>, bool), ConfigError> {
     if wire.defaulting_type != Some(Defaulting::List) {
-        require(wire.default_constraints.is_empty(), "defaultingType", "must be List when there are defaultConstraints")?;
+        require(
+            wire.default_constraints.is_empty(),
+            "defaultingType",
+            "must be List when there are defaultConstraints",
+        )?;
         let soft = |(key, max_skew): (&str, i32)| SpreadSpec {
             max_skew,
             topology_key: key.into(),
@@ -235,9 +271,23 @@ fn spread(wire: Spread) -> Result<(Vec<SpreadSpec>, bool), ConfigError> {
         require(is_label_key(&given.topology_key), field("topologyKey"), "must be a label key")?;
         let is_known = matches!(given.when_unsatisfiable.as_str(), "DoNotSchedule" | "ScheduleAnyway");
         require(is_known, field("whenUnsatisfiable"), "must be DoNotSchedule or ScheduleAnyway")?;
-        require(given.label_selector.is_none(), field("labelSelector"), "must be absent: each pod supplies its own")?;
-        let Constraint { max_skew, topology_key, when_unsatisfiable, min_domains, node_affinity_policy, node_taints_policy, .. } = given;
-        let is_new = specs.iter().all(|s| (&s.topology_key, &s.when_unsatisfiable) != (&topology_key, &when_unsatisfiable));
+        require(
+            given.label_selector.is_none(),
+            field("labelSelector"),
+            "must be absent: each pod supplies its own",
+        )?;
+        let Constraint {
+            max_skew,
+            topology_key,
+            when_unsatisfiable,
+            min_domains,
+            node_affinity_policy,
+            node_taints_policy,
+            ..
+        } = given;
+        let is_new = specs
+            .iter()
+            .all(|s| (&s.topology_key, &s.when_unsatisfiable) != (&topology_key, &when_unsatisfiable));
         require(is_new, field("topologyKey"), "repeats an earlier constraint")?;
         specs.push(SpreadSpec {
             max_skew,

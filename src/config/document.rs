@@ -132,11 +132,19 @@ impl Document {
         let mut documents: Vec<Value> = serde_saphyr::from_multiple_with_options(text, options)
             .map_err(|error| ConfigError::new("", error.to_string()))?;
         documents.retain(|document| !document.is_null());
-        require(documents.len() == 1, "", format!("expected one {KIND}, found {} documents", documents.len()))?;
+        require(
+            documents.len() == 1,
+            "",
+            format!("expected one {KIND}, found {} documents", documents.len()),
+        )?;
         let mut value = documents.remove(0);
         strict::drop_nulls(&mut value);
         for (field, expected) in [("apiVersion", API_VERSION), ("kind", KIND)] {
-            require(value.get(field).is_some_and(|given| given == expected), field, format!("must be {expected}"))?;
+            require(
+                value.get(field).is_some_and(|given| given == expected),
+                field,
+                format!("must be {expected}"),
+            )?;
         }
         strict::decode(&value)
     }
@@ -156,7 +164,8 @@ impl Document {
         or_default(&mut election.resource_lock, "leases");
         or_default(&mut election.resource_namespace, "kube-system");
         // A second scheduler must never contend for the first one's lease.
-        let names: Vec<_> = self.profiles.iter().filter_map(|profile| profile.scheduler_name.as_deref()).collect();
+        let names: Vec<_> =
+            self.profiles.iter().filter_map(|profile| profile.scheduler_name.as_deref()).collect();
         let is_upstream = default_name == DEFAULT_SCHEDULER || names.contains(&DEFAULT_SCHEDULER);
         let lease = names.first().copied().filter(|_| !is_upstream).unwrap_or("kube-scheduler");
         or_default(&mut election.resource_name, lease);
@@ -184,7 +193,11 @@ impl LeaderElection {
             return Ok(());
         }
         require(self.resource_lock == "leases", "resourceLock", "must be \"leases\"")?;
-        require(self.lease_duration > self.renew_deadline, "leaseDuration", "must be longer than renewDeadline")?;
+        require(
+            self.lease_duration > self.renew_deadline,
+            "leaseDuration",
+            "must be longer than renewDeadline",
+        )?;
         let leaves_a_retry = self.renew_deadline.0 > self.retry_period.0.mul_f64(1.2);
         require(leaves_a_retry, "renewDeadline", "must be longer than 1.2 times retryPeriod")
     }

@@ -32,8 +32,13 @@ impl FromStr for GoDuration {
             Some(number.parse::<f64>().ok()? * UNITS.iter().find(|(name, _)| *name == unit)?.1)
         };
         // Go's own range, which also keeps sums with the clock from overflowing.
-        let total = numbers.map(seconds).sum::<Option<f64>>().filter(|total| text.starts_with(is_numeric) && *total < 9.2e9);
-        total.map(|total| Self(Duration::from_secs_f64(total))).ok_or(format!("{text:?} is not a duration such as 15s or 1m30s"))
+        let total = numbers
+            .map(seconds)
+            .sum::<Option<f64>>()
+            .filter(|total| text.starts_with(is_numeric) && *total < 9.2e9);
+        total
+            .map(|total| Self(Duration::from_secs_f64(total)))
+            .ok_or(format!("{text:?} is not a duration such as 15s or 1m30s"))
     }
 }
 

@@ -53,7 +53,8 @@ pub struct ManagedResource {
 impl Extender {
     pub fn wants(&self, pod: &Pod) -> bool {
         let is_used = |name: &str| pod.demand.requests.get(name) > 0 || pod.limits.get(name) > 0;
-        self.managed_resources.is_empty() || self.managed_resources.iter().any(|resource| is_used(&resource.name))
+        self.managed_resources.is_empty()
+            || self.managed_resources.iter().any(|resource| is_used(&resource.name))
     }
 
     pub fn judges_nodes(&self) -> bool {
@@ -65,7 +66,11 @@ pub(super) fn validate(extenders: &[Extender]) -> Result<(), ConfigError> {
     let mut managed = Vec::new();
     for (index, extender) in extenders.iter().enumerate() {
         let has_weight = extender.prioritize_verb.is_empty() || extender.weight > 0;
-        require(has_weight, format!("extenders[{index}].weight"), "must be greater than 0 with a prioritizeVerb")?;
+        require(
+            has_weight,
+            format!("extenders[{index}].weight"),
+            "must be greater than 0 with a prioritizeVerb",
+        )?;
         for (position, ManagedResource { name, .. }) in extender.managed_resources.iter().enumerate() {
             let field = format!("extenders[{index}].managedResources[{position}].name");
             require(is_extended(name), &field, format!("{name:?} is not an extended resource"))?;

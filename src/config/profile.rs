@@ -39,7 +39,8 @@ fn enabled(spec: &Option<PointSpec>, field: &str, point: Option<Point>) -> Resul
     for (index, PluginSpec { name, weight }) in spec.iter().flat_map(|spec| &spec.enabled).enumerate() {
         let fail = |cause: String| ConfigError::new(format!("plugins.{field}.enabled[{index}].name"), cause);
         let hint = || did_you_mean(name, Plugin::ALL.iter().map(|plugin| plugin.name()));
-        let plugin = Plugin::find(name).ok_or_else(|| fail(format!("there is no plugin {name:?}{}", hint())))?;
+        let plugin =
+            Plugin::find(name).ok_or_else(|| fail(format!("there is no plugin {name:?}{}", hint())))?;
         if point.is_some_and(|point| !plugin.implements(point)) {
             return Err(fail(format!("{name} does not implement {field}")));
         }
@@ -84,10 +85,13 @@ impl Profile {
         let shared = multi_point(&spec.plugins.multi_point)?;
         for (point, field, own_spec) in points(&spec.plugins) {
             let own = enabled(own_spec, field, Some(point))?;
-            let inherited = shared.iter().filter(|(plugin, _)| plugin.implements(point) && !is_disabled(own_spec, *plugin));
+            let inherited = shared
+                .iter()
+                .filter(|(plugin, _)| plugin.implements(point) && !is_disabled(own_spec, *plugin));
             let inherited: Weighted = inherited.copied().collect();
             let is_in = |list: &Weighted, plugin| list.iter().any(|(known, _)| *known == plugin);
-            let (overrides, extras): (Weighted, Weighted) = own.iter().partition(|(plugin, _)| is_in(&inherited, *plugin));
+            let (overrides, extras): (Weighted, Weighted) =
+                own.iter().partition(|(plugin, _)| is_in(&inherited, *plugin));
             let rest = inherited.into_iter().filter(|(plugin, _)| !is_in(&own, *plugin));
             let ordered: Weighted = overrides.into_iter().chain(rest).chain(extras).collect();
             for (plugin, weight) in ordered.iter().filter(|_| point == Point::Score) {
@@ -97,7 +101,11 @@ impl Profile {
             let set = PluginSet::of(&plugins);
             profile.points.push((plugins, set));
         }
-        require(!profile.at(Point::QueueSort).is_empty(), "plugins.queueSort", "PrioritySort must be enabled")?;
+        require(
+            !profile.at(Point::QueueSort).is_empty(),
+            "plugins.queueSort",
+            "PrioritySort must be enabled",
+        )?;
         require(!profile.at(Point::Bind).is_empty(), "plugins.bind", "DefaultBinder must be enabled")?;
         Ok(profile)
     }

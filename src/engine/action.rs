@@ -41,19 +41,42 @@ pub enum Action {
     Bind(Placement),
     /// Take the pod out of its device claims' `reservedFor`.
     Release(Placement),
-    Deallocate { claim: Arc<DeviceClaim>, pod: Arc<Pod> },
+    Deallocate {
+        claim: Arc<DeviceClaim>,
+        pod: Arc<Pod>,
+    },
     /// Replaces any earlier one for the same pod.
-    SetStatus { pod: Arc<Pod>, status: PodStatus },
+    SetStatus {
+        pod: Arc<Pod>,
+        status: PodStatus,
+    },
     /// A FailedScheduling Event.
-    Failed { pod: Arc<Pod>, profile: usize, message: String },
+    Failed {
+        pod: Arc<Pod>,
+        profile: usize,
+        message: String,
+    },
     /// Report `Evicted` when every call has ended.
-    Evict { preemptor: Arc<Pod>, profile: usize, node: Str, victims: Vec<Arc<Pod>> },
+    Evict {
+        preemptor: Arc<Pod>,
+        profile: usize,
+        node: Str,
+        victims: Vec<Arc<Pod>>,
+    },
     /// Ask the extenders, then report `Advised`.
-    Consult { pod: Arc<Pod>, question: Question },
+    Consult {
+        pod: Arc<Pod>,
+        question: Question,
+    },
     /// An attempt that had been waiting for extenders has ended.
     Attempted(Attempt),
     /// A node that holds one of our pods has been given more than it has.
-    Overcommitted { pod: Arc<Pod>, profile: usize, node: Str, resource: Str },
+    Overcommitted {
+        pod: Arc<Pod>,
+        profile: usize,
+        node: Str,
+        resource: Str,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -89,11 +112,23 @@ pub struct VictimAdvice {
 pub enum Outcome {
     /// The API server's reply to a write, which may arrive before the watch shows it.
     Written(Object),
-    Prepared { pod: Arc<Pod>, result: Result<(), String> },
-    BindFailed { placement: Placement, cause: String },
+    Prepared {
+        pod: Arc<Pod>,
+        result: Result<(), String>,
+    },
+    BindFailed {
+        placement: Placement,
+        cause: String,
+    },
     /// `spared` lists the victims whose deletion failed.
-    Evicted { preemptor: Arc<Pod>, spared: Vec<Arc<Pod>> },
-    Advised { pod: Arc<Pod>, advice: Result<Advice, String> },
+    Evicted {
+        preemptor: Arc<Pod>,
+        spared: Vec<Arc<Pod>>,
+    },
+    Advised {
+        pod: Arc<Pod>,
+        advice: Result<Advice, String>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

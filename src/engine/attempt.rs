@@ -4,7 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::queue::Place;
-use super::{Action, Advice, Attempt, AttemptResult, Candidate, Diagnosis, Engine, PodStatus, SCHEDULER_ERROR, UNSCHEDULABLE, Verdict};
+use super::{
+    Action, Advice, Attempt, AttemptResult, Candidate, Diagnosis, Engine, PodStatus, SCHEDULER_ERROR,
+    UNSCHEDULABLE, Verdict,
+};
 use crate::config::{Plugin, PluginSet, Point};
 use crate::model::{Key, Pod, Str};
 use crate::plugins::dynamic_resources;
@@ -24,13 +27,17 @@ impl Engine {
         if !pod.gates().is_empty() && profile.runs(Point::PreEnqueue, Plugin::SchedulingGates) {
             return Some(format!("waiting for scheduling gates: [{}]", pod.gates().join(" ")));
         }
-        let waits_for_claims = self.judge.options.has_device_api && profile.runs(Point::PreEnqueue, Plugin::DynamicResources);
+        let waits_for_claims =
+            self.judge.options.has_device_api && profile.runs(Point::PreEnqueue, Plugin::DynamicResources);
         dynamic_resources::claims_of(&self.state, pod).err().filter(|_| waits_for_claims)
     }
 
     pub(super) fn resume(&mut self, pod: &Pod, advice: Result<Advice, String>, now: Duration) {
-        let Some(entry) = self.queue.get(&pod.key).filter(|_| self.queue.is_in(pod, Place::Held)) else { return };
-        let (pod, profile, was_woken) = (Arc::clone(&entry.pod), entry.profile, entry.held_at != self.queue.wakes);
+        let Some(entry) = self.queue.get(&pod.key).filter(|_| self.queue.is_in(pod, Place::Held)) else {
+            return;
+        };
+        let (pod, profile, was_woken) =
+            (Arc::clone(&entry.pod), entry.profile, entry.held_at != self.queue.wakes);
         self.queue.move_to(&pod.key, Place::Out, "");
         let attempt = match advice {
             Ok(advice) => self.attempt(&pod, profile, Some(&advice), now),
@@ -40,7 +47,9 @@ impl Engine {
             }
         };
         // The extenders judged a cluster that has changed since. Asking again must wait, or it would spin.
-        if was_woken && self.queue.get(&pod.key).is_some_and(|entry| matches!(entry.place, Place::Parked { .. })) {
+        if was_woken
+            && self.queue.get(&pod.key).is_some_and(|entry| matches!(entry.place, Place::Parked { .. }))
+        {
             self.queue.move_to(&pod.key, Place::Backoff { is_error: true }, "ScheduleAttemptFailure");
         }
         self.actions.push(Action::Attempted(attempt));
@@ -106,9 +115,20 @@ impl Engine {
         }
     }
 
-    fn evict(&mut self, pod: &Arc<Pod>, profile: usize, Candidate { node, victims, .. }: Candidate, now: Duration) {
+    fn evict(
+        &mut self,
+        pod: &Arc<Pod>,
+        profile: usize,
+        Candidate { node, victims, .. }: Candidate,
+        now: Duration,
+    ) {
         let is_ours = |other: &Pod| self.queue.get(&other.key).is_some();
-        let outranked = self.state.nominations.on(&node).iter().filter(|other| other.priority < pod.priority && is_ours(other));
+        let outranked = self
+            .state
+            .nominations
+            .on(&node)
+            .iter()
+            .filter(|other| other.priority < pod.priority && is_ours(other));
         for other in outranked.cloned().collect::<Vec<_>>() {
             self.nominate(&other, None, now);
             self.report(&other.key, None);
@@ -128,7 +148,8 @@ impl Engine {
             let is_waiting = residents.iter().any(|other| self.judge.evictions.is_doomed(&other.pod));
             if !spared.is_empty() {
                 self.queue.move_to(key, Place::Backoff { is_error: true }, "ForceActivate");
-            } else if is_waiting && self.queue.get(key).is_some_and(|entry| entry.held_at == self.queue.wakes) {
+            } else if is_waiting && self.queue.get(key).is_some_and(|entry| entry.held_at == self.queue.wakes)
+            {
                 self.queue.park(key);
             } else {
                 self.queue.requeue(key, "AssignedPodDelete", now);
@@ -136,7 +157,9 @@ impl Engine {
         }
         if !spared.is_empty() {
             // Others may have been waiting for the same victims, or for their budgets.
-            self.queue.wake(PluginSet::ALL, "ForceActivate", now, |pod, _, _| spared.iter().any(|v| v.priority < pod.priority));
+            self.queue.wake(PluginSet::ALL, "ForceActivate", now, |pod, _, _| {
+                spared.iter().any(|v| v.priority < pod.priority)
+            });
         }
     }
 
@@ -151,14 +174,26 @@ impl Engine {
         let Some(entry) = self.queue.get_mut(key) else { return };
         let (pod, pending) = (&entry.pod, entry.pod.pending.as_deref());
         let last = entry.reported.take().map(|status| *status).unwrap_or_else(|| {
-            let condition = pending.and_then(|p| p.condition.clone()).filter(|c| c.status == "False").unwrap_or_default();
+            let condition =
+                pending.and_then(|p| p.condition.clone()).filter(|c| c.status == "False").unwrap_or_default();
             let nominated_node = pod.nominated_node().cloned();
-            PodStatus { reason: condition.reason, message: condition.message, generation: condition.observed_generation, nominated_node }
+            PodStatus {
+                reason: condition.reason,
+                message: condition.message,
+                generation: condition.observed_generation,
+                nominated_node,
+            }
         });
-        let mut status = PodStatus { nominated_node: self.state.nominations.node_of(key).cloned(), ..last.clone() };
+        let mut status =
+            PodStatus { nominated_node: self.state.nominations.node_of(key).cloned(), ..last.clone() };
         if let Some((reason, message)) = failure {
-            self.actions.push(Action::Failed { pod: Arc::clone(pod), profile: entry.profile, message: message.clone() });
-            (status.reason, status.message, status.generation) = (reason.into(), message, pending.map_or(0, |p| p.generation));
+            self.actions.push(Action::Failed {
+                pod: Arc::clone(pod),
+                profile: entry.profile,
+                message: message.clone(),
+            });
+            (status.reason, status.message, status.generation) =
+                (reason.into(), message, pending.map_or(0, |p| p.generation));
         }
         if status != last {
             self.actions.push(Action::SetStatus { pod: Arc::clone(pod), status: status.clone() });

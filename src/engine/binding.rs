@@ -60,8 +60,9 @@ impl Engine {
             placement.volumes = volume_binding::plan(&self.state, &placement.pod, node);
         }
         if profile.runs(Point::Reserve, Plugin::DynamicResources) {
-            placement.devices = dynamic_resources::plan(&self.state, &placement.pod, node, &self.judge.supplies.devices)
-                .map_err(|cause| format!("running Reserve plugin \"DynamicResources\": {cause}"))?;
+            placement.devices =
+                dynamic_resources::plan(&self.state, &placement.pod, node, &self.judge.supplies.devices)
+                    .map_err(|cause| format!("running Reserve plugin \"DynamicResources\": {cause}"))?;
         }
         Ok(())
     }
@@ -77,7 +78,9 @@ impl Engine {
 
     fn reserve_devices(&mut self, placement: &Placement, holds: bool) {
         for plan in &placement.devices {
-            if let Some(allocation) = plan.allocation.as_ref().and_then(|json| Allocation::deserialize(json).ok()) {
+            if let Some(allocation) =
+                plan.allocation.as_ref().and_then(|json| Allocation::deserialize(json).ok())
+            {
                 self.state.reserve_devices(plan.claim.key.clone(), holds.then(|| Arc::new(allocation)));
             }
         }
@@ -115,7 +118,8 @@ impl Engine {
 
     pub(super) fn check_unsettled(&mut self, now: Duration) {
         self.next_settle_check = None;
-        for (_, waiting) in self.unsettled.extract_if(|_, entry| entry.deadline.is_some()).collect::<Vec<_>>() {
+        for (_, waiting) in self.unsettled.extract_if(|_, entry| entry.deadline.is_some()).collect::<Vec<_>>()
+        {
             self.settle(waiting, now);
         }
     }
@@ -123,10 +127,13 @@ impl Engine {
     /// Binds the pod if its volumes are ready, gives up if they never will be, and otherwise keeps waiting.
     fn settle(&mut self, waiting: Unsettled, now: Duration) {
         let (placement, deadline) = (&waiting.placement, waiting.deadline.unwrap_or(now));
-        let failure = |cause: &str| format!("running PreBind plugin \"VolumeBinding\": binding volumes: {cause}");
+        let failure =
+            |cause: &str| format!("running PreBind plugin \"VolumeBinding\": binding volumes: {cause}");
         let cause = match self.are_volumes_bound(placement) {
             _ if !self.queue.is_in(&placement.pod, Place::Out) => String::new(),
-            Ok(true) if self.still_fits(placement) => return self.actions.push(Action::Bind(waiting.placement)),
+            Ok(true) if self.still_fits(placement) => {
+                return self.actions.push(Action::Bind(waiting.placement));
+            }
             Ok(true) => format!("node {:?} no longer fits the pod", placement.node),
             Ok(false) if now < deadline => {
                 self.check_unsettled_by(deadline);
@@ -140,7 +147,11 @@ impl Engine {
 
     fn are_volumes_bound(&self, placement: &Placement) -> Result<bool, String> {
         let storage = &self.state.storage;
-        let node = self.state.nodes.named(&placement.node).ok_or_else(|| format!("node {:?} not found", placement.node))?;
+        let node = self
+            .state
+            .nodes
+            .named(&placement.node)
+            .ok_or_else(|| format!("node {:?} not found", placement.node))?;
         for (claim, volume) in &placement.volumes.bindings {
             let holder = storage.volumes().get(&volume.name).and_then(|volume| volume.claim.as_ref());
             if !holder.is_some_and(|holder| holder.names(claim)) {
@@ -161,7 +172,10 @@ impl Engine {
             }
             match claim.volume_name.as_ref().and_then(|name| storage.volumes().get(name)) {
                 Some(volume) if !volume_binding::reaches(volume, node) => {
-                    return Err(format!("pv {:?} node affinity doesn't match node {:?}", volume.name, node.name));
+                    return Err(format!(
+                        "pv {:?} node affinity doesn't match node {:?}",
+                        volume.name, node.name
+                    ));
                 }
                 volume => are_bound &= volume.is_some() && claim.is_bound,
             }
@@ -172,23 +186,31 @@ impl Engine {
     /// Time has passed since the decision, so the node may have been tainted, or filled by another scheduler.
     fn still_fits(&mut self, placement: &Placement) -> bool {
         let Some(slot) = self.state.nodes.slot(&placement.node) else { return false };
-        let Some(pod) = self.queue.get(&placement.pod.key).map(|entry| Arc::clone(&entry.pod)) else { return false };
+        let Some(pod) = self.queue.get(&placement.pod.key).map(|entry| Arc::clone(&entry.pod)) else {
+            return false;
+        };
         self.state.set_pod(&pod, None);
         // Other pods were placed on the strength of this one, so spread and affinity are not judged again.
         let fits = self.inspect(&pod, |filters| {
             let is_local = |plugin| !matches!(plugin, Plugin::PodTopologySpread | Plugin::InterPodAffinity);
-            filters.iter().all(|(plugin, filter)| !is_local(plugin) || filter.judge(slot, Default::default()).is_empty())
+            filters.iter().all(|(plugin, filter)| {
+                !is_local(plugin) || filter.judge(slot, Default::default()).is_empty()
+            })
         });
         self.state.set_pod(&pod, Some(&placement.node));
         fits == Ok(true)
     }
 
     pub(super) fn fail_placement(&mut self, placement: &Placement, cause: String, now: Duration) {
-        let record = self.state.pods().get(&placement.pod.key).filter(|record| record.pod.uid == placement.pod.uid);
+        let record =
+            self.state.pods().get(&placement.pod.key).filter(|record| record.pod.uid == placement.pod.uid);
         if !placement.devices.is_empty() && record.is_none_or(|record| record.pod.node_name.is_none()) {
             self.actions.push(Action::Release(placement.clone()));
         }
-        let Some(pod) = record.filter(|record| record.is_assumed()).map(|record| Arc::clone(&record.pod)) else { return };
+        let Some(pod) = record.filter(|record| record.is_assumed()).map(|record| Arc::clone(&record.pod))
+        else {
+            return;
+        };
         self.state.set_pod(&pod, None);
         self.wake_for_room(&placement.node, &pod, now);
         self.fail_with_error(&pod, cause, now);

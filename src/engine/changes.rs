@@ -46,12 +46,15 @@ impl Engine {
             Some(Object::VolumeClaim(_)) => false,
             new if kind == Kind::ResourceClaim => {
                 let had = self.state.devices.claims().get(&key).and_then(|claim| claim.allocation.as_ref());
-                had.is_some() && !matches!(new, Some(Object::DeviceClaim(claim)) if claim.allocation.as_ref() == had)
+                had.is_some()
+                    && !matches!(new, Some(Object::DeviceClaim(claim)) if claim.allocation.as_ref() == had)
             }
             _ => true,
         };
         let subject = match &object {
-            Some(Object::Volume(volume)) => volume.claim.as_ref().map_or_else(|| key.clone(), |claim| claim.key()),
+            Some(Object::Volume(volume)) => {
+                volume.claim.as_ref().map_or_else(|| key.clone(), |claim| claim.key())
+            }
             _ => key.clone(),
         };
         if !self.state.set_object(kind, key.clone(), object) {
@@ -108,7 +111,8 @@ impl Engine {
             // A new pod under a familiar name. The API never unbinds a pod or changes its priority or scheduler.
             Some(other)
                 if other.pod.uid != pod.uid
-                    || (other.pod.priority, &other.pod.scheduler_name) != (pod.priority, &pod.scheduler_name)
+                    || (other.pod.priority, &other.pod.scheduler_name)
+                        != (pod.priority, &pod.scheduler_name)
                     || (other.pod.node_name.is_some() && pod.node_name.is_none()) =>
             {
                 self.remove_pod(&pod.key, now);
@@ -145,7 +149,8 @@ impl Engine {
         let profile = self.profile_of(pod);
         // Once we have decided a pod's nomination, its status is only an echo that may be late.
         let is_decided = self.queue.get(&pod.key).is_some_and(|entry| entry.reported.is_some());
-        let nominated = if is_decided { self.state.nominations.node_of(&pod.key) } else { pod.nominated_node() };
+        let nominated =
+            if is_decided { self.state.nominations.node_of(&pod.key) } else { pod.nominated_node() };
         let nominated = nominated.filter(|_| !is_assumed && !pod.is_terminating).cloned();
         self.nominate(pod, nominated.as_ref(), now);
         match (old, profile) {
@@ -171,10 +176,17 @@ impl Engine {
         let nodes = &self.state.nodes;
         let Some(slot) = nodes.slot(node).filter(|_| self.has_started) else { return };
         let profile = &self.judge.config.profiles[self.profile_of(arrived).unwrap_or(0)];
-        let bound = || nodes.residents(slot).iter().map(|resident| &resident.pod).filter(|pod| pod.node_name.is_some());
-        for need in Needs::new(nodes.ledger(), profile, &arrived.demand).0.iter().filter(|need| need.free(slot) < 0) {
-            let amount = |pod: &Arc<Pod>| if need.name == crate::model::PODS { 1 } else { pod.demand.requests.get(need.name) };
-            let ours = [arrived].into_iter().chain(bound()).find_map(|pod| Some((pod, self.profile_of(pod)?)));
+        let bound = || {
+            nodes.residents(slot).iter().map(|resident| &resident.pod).filter(|pod| pod.node_name.is_some())
+        };
+        for need in
+            Needs::new(nodes.ledger(), profile, &arrived.demand).0.iter().filter(|need| need.free(slot) < 0)
+        {
+            let amount = |pod: &Arc<Pod>| {
+                if need.name == crate::model::PODS { 1 } else { pod.demand.requests.get(need.name) }
+            };
+            let ours =
+                [arrived].into_iter().chain(bound()).find_map(|pod| Some((pod, self.profile_of(pod)?)));
             if let Some((pod, profile)) = ours
                 && bound().map(amount).fold(0, i64::saturating_add) > need.account.allocatable[slot]
             {

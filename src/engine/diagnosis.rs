@@ -20,11 +20,18 @@ pub struct Diagnosis {
 }
 
 pub(super) fn unavailable(nodes: usize, body: &str) -> String {
-    if body.is_empty() { format!("0/{nodes} nodes are available:") } else { format!("0/{nodes} nodes are available: {body}.") }
+    if body.is_empty() {
+        format!("0/{nodes} nodes are available:")
+    } else {
+        format!("0/{nodes} nodes are available: {body}.")
+    }
 }
 
 /// Upstream sorts the entries as text, so `10 …` comes before `2 …`.
-pub(super) fn histogram<'a>(counts: impl IntoIterator<Item = (&'a Reason, usize)>, redacts_taints: bool) -> String {
+pub(super) fn histogram<'a>(
+    counts: impl IntoIterator<Item = (&'a Reason, usize)>,
+    redacts_taints: bool,
+) -> String {
     let mut by_text = BTreeMap::new();
     for (reason, count) in counts.into_iter().filter(|(_, count)| *count > 0) {
         *by_text.entry(reason.text(redacts_taints)).or_insert(0) += count;

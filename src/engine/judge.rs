@@ -10,7 +10,9 @@ use crate::config::{Config, Plugin, PluginSet, Point};
 use crate::model::{Interned, Pod, SpreadConstraint, Str, TermKind};
 use crate::plugins::node_resources::Columns;
 use crate::plugins::pod_topology_spread::Defaults;
-use crate::plugins::{self, Cycle, Filters, Reason, Refusal, Scores, Sieve, Stopwatch, SupplyCaches, dynamic_resources};
+use crate::plugins::{
+    self, Cycle, Filters, Reason, Refusal, Scores, Sieve, Stopwatch, SupplyCaches, dynamic_resources,
+};
 use crate::state::{NodeSet, State};
 
 #[derive(Clone, Debug)]
@@ -55,18 +57,27 @@ impl Judge {
         let spread = self.defaults.constraints(state, (profile, &self.config.profiles[profile]), pod);
         let terms = pod.pod_affinity.terms.iter().filter(|term| term.kind != TermKind::Affinity);
         let queries = terms.map(|term| &term.when_incoming).chain(&pod.pod_affinity.companions);
-        for query in queries.chain(spread.iter().filter(|c| c.counts_pods()).map(|constraint| &constraint.pods)) {
+        for query in
+            queries.chain(spread.iter().filter(|c| c.counts_pods()).map(|constraint| &constraint.pods))
+        {
             state.matches.track(query, self.options.tuning.tracker_bytes);
         }
         spread
     }
 
-    pub fn inspect<T>(&mut self, state: &mut State, index: usize, pod: &Pod, look: impl FnOnce(&Filters<'_>) -> T) -> Result<T, String> {
+    pub fn inspect<T>(
+        &mut self,
+        state: &mut State,
+        index: usize,
+        pod: &Pod,
+        look: impl FnOnce(&Filters<'_>) -> T,
+    ) -> Result<T, String> {
         let spread = self.track(state, index, pod);
         let (profile, tuning) = (&self.config.profiles[index], &self.options.tuning);
         let cycle = Cycle::new(state, profile, pod, &spread, tuning, &self.stopwatch);
         let column = self.columns.refresh(&state.nodes, (index, profile), &pod.demand, tuning.column_bytes);
-        let filters = plugins::prepare_filters(&cycle, column, &self.supplies).map_err(|refusal| refusal.reason)?;
+        let filters =
+            plugins::prepare_filters(&cycle, column, &self.supplies).map_err(|refusal| refusal.reason)?;
         Ok(look(&filters))
     }
 
@@ -77,7 +88,11 @@ impl Judge {
         }
         if state.nodes.is_empty() {
             let message = "no nodes available to schedule pods".into();
-            return Verdict::Unschedulable(Diagnosis { message, rejected_by: PluginSet::ALL, ..Diagnosis::default() });
+            return Verdict::Unschedulable(Diagnosis {
+                message,
+                rejected_by: PluginSet::ALL,
+                ..Diagnosis::default()
+            });
         }
         let spread = self.track(state, index, pod);
         let (state, profile, tuning) = (&*state, &self.config.profiles[index], &self.options.tuning);
@@ -98,7 +113,12 @@ impl Judge {
         let mut extenders = self.config.document.extenders.iter().filter(|extender| extender.wants(pod));
         if feasible.is_empty() {
             let asks_extenders = extenders.any(|extender| !extender.preempt_verb.is_empty());
-            let preemptor = Preemptor { filters: &filters, evictions: &self.evictions, options: &self.options, asks_extenders };
+            let preemptor = Preemptor {
+                filters: &filters,
+                evictions: &self.evictions,
+                options: &self.options,
+                asks_extenders,
+            };
             return diagnose(&preemptor, advice);
         }
         let nominated = state.nominations.node_of(&pod.key).and_then(|name| state.nodes.slot(name));
@@ -108,10 +128,13 @@ impl Judge {
             self.random.shuffle(&mut slots);
             slots.sort_by_key(|slot| Some(*slot) != nominated);
             let sample = slots.into_iter().take(profile.sample_size(state.nodes.len()));
-            return Verdict::Ask(Question::Nodes(sample.map(|slot| state.nodes.name(slot).clone()).collect()));
+            return Verdict::Ask(Question::Nodes(
+                sample.map(|slot| state.nodes.name(slot).clone()).collect(),
+            ));
         }
         let bonus = node_advice.map(|advice| {
-            let scores = advice.passed.iter().filter_map(|(name, score)| Some((state.nodes.slot(name)?, *score)));
+            let scores =
+                advice.passed.iter().filter_map(|(name, score)| Some((state.nodes.slot(name)?, *score)));
             Scores::from_nodes(scores.filter(|(slot, _)| feasible.contains(*slot)))
         });
         match nominated.or_else(|| best_node(&cycle, column, &feasible, bonus, &mut self.random)) {
@@ -159,14 +182,17 @@ fn refused(cycle: &Cycle<'_>, Refusal { plugin, reason }: Refusal) -> Diagnosis 
 
 fn diagnose(preemptor: &Preemptor<'_>, advice: Option<&Advice>) -> Verdict {
     let cycle = preemptor.filters.cycle;
-    let rejections = sift(preemptor.filters, advice.and_then(|advice| advice.nodes.as_ref()), true).into_rejections();
+    let rejections =
+        sift(preemptor.filters, advice.and_then(|advice| advice.nodes.as_ref()), true).into_rejections();
     let counts = rejections.iter().map(|rejection| (&rejection.reason, rejection.nodes.len()));
     let message = unavailable(cycle.state.nodes.len(), &histogram(counts, preemptor.options.redacts_taints));
     let mut diagnosis = Diagnosis { message, keeps_nomination: true, ..Diagnosis::default() };
     let (mut resolvable, mut unresolvable) = (NodeSet::default(), NodeSet::default());
     for rejection in &rejections {
-        diagnosis.rejected_by = rejection.plugin.map_or(diagnosis.rejected_by, |plugin| diagnosis.rejected_by.with(plugin));
-        (if rejection.reason.is_unresolvable() { &mut unresolvable } else { &mut resolvable }).unite(&rejection.nodes);
+        diagnosis.rejected_by =
+            rejection.plugin.map_or(diagnosis.rejected_by, |plugin| diagnosis.rejected_by.with(plugin));
+        (if rejection.reason.is_unresolvable() { &mut unresolvable } else { &mut resolvable })
+            .unite(&rejection.nodes);
     }
     if advice.is_some_and(|advice| advice.nodes.is_some()) {
         diagnosis.rejected_by = PluginSet::ALL;
@@ -175,13 +201,17 @@ fn diagnose(preemptor: &Preemptor<'_>, advice: Option<&Advice>) -> Verdict {
     let mut notes = Vec::new();
     if cycle.profile.runs(Point::PostFilter, Plugin::DynamicResources) {
         diagnosis.deallocation = dynamic_resources::stranding_claim(cycle, &rejections).cloned();
-        notes.extend(diagnosis.deallocation.as_ref().map(|_| "deallocation of ResourceClaim completed".to_owned()));
+        notes.extend(
+            diagnosis.deallocation.as_ref().map(|_| "deallocation of ResourceClaim completed".to_owned()),
+        );
     }
     let mut preemption = Preemption::NotRun;
     if cycle.profile.runs(Point::PostFilter, Plugin::DefaultPreemption) {
         diagnosis.tried_preemption = true;
         let victim_advice = advice.and_then(|advice| advice.victims.as_deref());
-        preemption = cycle.timed(Point::PostFilter, Plugin::DefaultPreemption, || preemptor.run(&resolvable, victim_advice));
+        preemption = cycle.timed(Point::PostFilter, Plugin::DefaultPreemption, || {
+            preemptor.run(&resolvable, victim_advice)
+        });
     }
     if let Preemption::Ask(candidates) = preemption {
         return Verdict::Ask(Question::Victims(candidates, advice.cloned().unwrap_or_default()));

@@ -64,7 +64,8 @@ impl Options {
     /// Why no attempt can judge the pod.
     fn problem_with<'a>(&self, pod: &'a Pod) -> Option<&'a str> {
         let lacks_api = !self.has_device_api && !pod.device_claims.is_empty();
-        pod.problem().or(lacks_api.then_some("pod has resource claims, and this cluster does not serve resource.k8s.io/v1"))
+        pod.problem().or(lacks_api
+            .then_some("pod has resource claims, and this cluster does not serve resource.k8s.io/v1"))
     }
 }
 
@@ -100,7 +101,10 @@ impl Engine {
 
     /// An engine over the same state, with an empty queue. Nothing done to it reaches this one.
     pub fn fork(&self) -> Self {
-        Self { state: self.state.clone(), ..Self::new(Arc::clone(&self.judge.config), self.judge.options.clone()) }
+        Self {
+            state: self.state.clone(),
+            ..Self::new(Arc::clone(&self.judge.config), self.judge.options.clone())
+        }
     }
 
     pub fn state(&self) -> &State {
@@ -160,7 +164,10 @@ impl Engine {
     }
 
     pub fn next_deadline(&self) -> Duration {
-        [self.queue.next_backoff_end(), self.next_settle_check].into_iter().flatten().fold(self.next_upkeep, Duration::min)
+        [self.queue.next_backoff_end(), self.next_settle_check]
+            .into_iter()
+            .flatten()
+            .fold(self.next_upkeep, Duration::min)
     }
 
     /// Takes the result of an action.

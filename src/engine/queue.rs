@@ -21,8 +21,12 @@ pub enum QueueName {
 pub(super) enum Place {
     Active,
     /// A rejected pod may leave early when nothing else waits. One that met an error may not.
-    Backoff { is_error: bool },
-    Parked { group: u64 },
+    Backoff {
+        is_error: bool,
+    },
+    Parked {
+        group: u64,
+    },
     Gated,
     /// Its evictions or its extenders are being called.
     Held,
@@ -95,7 +99,10 @@ impl Queue {
             parked_by_plugin: BTreeMap::new(),
             sizes: [0; 4],
             arrivals: BTreeMap::new(),
-            backoff_range: (seconds(config.pod_initial_backoff_seconds), seconds(config.pod_max_backoff_seconds)),
+            backoff_range: (
+                seconds(config.pod_initial_backoff_seconds),
+                seconds(config.pod_max_backoff_seconds),
+            ),
             turns: 0,
             wakes: 0,
         }
@@ -181,21 +188,37 @@ impl Queue {
             Place::Active => drop(self.active.remove(&order)),
             Place::Backoff { is_error } => drop(self.backoff[usize::from(is_error)].remove(&ending)),
             Place::Parked { group } => {
-                if self.parked.get_mut(&group).is_some_and(|g| g.members.remove(&entry.turn).is_some() && g.members.is_empty()) {
+                if self
+                    .parked
+                    .get_mut(&group)
+                    .is_some_and(|g| g.members.remove(&entry.turn).is_some() && g.members.is_empty())
+                {
                     self.parked.remove(&group);
                 }
-                entry.rejected_by.iter().for_each(|p| *self.parked_by_plugin.entry((entry.profile, p)).or_insert(1) -= 1);
+                entry
+                    .rejected_by
+                    .iter()
+                    .for_each(|p| *self.parked_by_plugin.entry((entry.profile, p)).or_insert(1) -= 1);
             }
             Place::Gated | Place::Held | Place::Out => {}
         }
         match place {
             Place::Active => drop(self.active.insert(order, key.clone())),
-            Place::Backoff { is_error } => drop(self.backoff[usize::from(is_error)].insert(ending, key.clone())),
+            Place::Backoff { is_error } => {
+                drop(self.backoff[usize::from(is_error)].insert(ending, key.clone()))
+            }
             Place::Parked { group } => {
                 let (profile, rejected_by) = (entry.profile, entry.rejected_by);
-                let new = || Group { sample: Arc::clone(&entry.pod), profile, rejected_by, members: BTreeMap::new() };
+                let new = || Group {
+                    sample: Arc::clone(&entry.pod),
+                    profile,
+                    rejected_by,
+                    members: BTreeMap::new(),
+                };
                 self.parked.entry(group).or_insert_with(new).members.insert(entry.turn, key.clone());
-                rejected_by.iter().for_each(|plugin| *self.parked_by_plugin.entry((profile, plugin)).or_default() += 1);
+                rejected_by
+                    .iter()
+                    .for_each(|plugin| *self.parked_by_plugin.entry((profile, plugin)).or_default() += 1);
             }
             Place::Held => entry.held_at = self.wakes,
             Place::Gated | Place::Out => {}
@@ -237,7 +260,15 @@ impl Queue {
         let Some(Entry { pod, profile, rejected_by, .. }) = self.entries.get(key) else { return };
         let rules = (&pod.demand, &pod.tolerations, &pod.node_affinity, &pod.pod_affinity, &pod.spread);
         let claims = (!pod.volumes.is_empty() || !pod.device_claims.is_empty()).then_some(&pod.key.name);
-        let group = hash_of((rules, claims, &pod.key.namespace, pod.priority, pod.never_preempts, profile, rejected_by));
+        let group = hash_of((
+            rules,
+            claims,
+            &pod.key.namespace,
+            pod.priority,
+            pod.never_preempts,
+            profile,
+            rejected_by,
+        ));
         self.move_to(key, Place::Parked { group }, "ScheduleAttemptFailure");
     }
 
@@ -255,20 +286,33 @@ impl Queue {
     }
 
     /// Wakes the parked pods that one of `plugins` rejected and that `helps(pod, profile, rejected_by)`.
-    pub(super) fn wake(&mut self, plugins: PluginSet, cause: &'static str, now: Duration, helps: impl Fn(&Pod, usize, PluginSet) -> bool) {
+    pub(super) fn wake(
+        &mut self,
+        plugins: PluginSet,
+        cause: &'static str,
+        now: Duration,
+        helps: impl Fn(&Pod, usize, PluginSet) -> bool,
+    ) {
         self.wakes += 1;
-        if !self.parked_by_plugin.iter().any(|((_, plugin), parked)| *parked > 0 && plugins.contains(*plugin)) {
+        if !self.parked_by_plugin.iter().any(|((_, plugin), parked)| *parked > 0 && plugins.contains(*plugin))
+        {
             return;
         }
-        let helped = self.parked.values().filter(|g| g.rejected_by.intersects(plugins) && helps(&g.sample, g.profile, g.rejected_by));
+        let helped = self
+            .parked
+            .values()
+            .filter(|g| g.rejected_by.intersects(plugins) && helps(&g.sample, g.profile, g.rejected_by));
         for key in helped.flat_map(|group| group.members.values().cloned()).collect::<Vec<_>>() {
             self.requeue(&key, cause, now);
         }
     }
 
     pub(super) fn wake_overdue(&mut self, now: Duration, limit: Duration) {
-        let is_overdue = |entry: &&Entry| matches!(entry.place, Place::Parked { .. }) && entry.failed_at + limit < now;
-        for key in self.entries.values().filter(is_overdue).map(|entry| entry.pod.key.clone()).collect::<Vec<_>>() {
+        let is_overdue =
+            |entry: &&Entry| matches!(entry.place, Place::Parked { .. }) && entry.failed_at + limit < now;
+        for key in
+            self.entries.values().filter(is_overdue).map(|entry| entry.pod.key.clone()).collect::<Vec<_>>()
+        {
             self.requeue(&key, "UnschedulableTimeout", now);
         }
         if self.entries.capacity() > 4 * self.entries.len() {
@@ -282,7 +326,11 @@ impl Queue {
 
     pub(super) fn end_backoffs(&mut self, now: Duration) {
         for kind in 0..2 {
-            while let Some(key) = self.backoff[kind].first_key_value().filter(|((end, _), _)| *end <= now).map(|(_, k)| k.clone()) {
+            while let Some(key) = self.backoff[kind]
+                .first_key_value()
+                .filter(|((end, _), _)| *end <= now)
+                .map(|(_, k)| k.clone())
+            {
                 self.move_to(&key, Place::Active, "BackoffComplete");
             }
         }

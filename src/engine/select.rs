@@ -26,10 +26,12 @@ impl Search<'_> {
             let floor = self.best.map_or(0, |(best, _)| (best - sum).div_euclid(unit.max(1)));
             let found = self.column.best(nodes, if unit == 0 { 0 } else { floor }, self.random);
             let total = found.map(|(slot, score)| (sum + score * unit, slot));
-            self.best = total.filter(|(total, _)| self.best.is_none_or(|(best, _)| *total > best)).or(self.best);
+            self.best =
+                total.filter(|(total, _)| self.best.is_none_or(|(best, _)| *total > best)).or(self.best);
             return;
         };
-        let ceiling = self.column_ceiling + rest.iter().filter_map(|levels| levels.first()).map(|(top, _)| top).sum::<i64>();
+        let ceiling = self.column_ceiling
+            + rest.iter().filter_map(|levels| levels.first()).map(|(top, _)| top).sum::<i64>();
         for (score, level) in levels {
             if self.best.is_some_and(|(best, _)| sum + score + ceiling <= best) {
                 break;
@@ -45,10 +47,21 @@ impl Search<'_> {
 }
 
 /// `bonus` is what the extenders add.
-pub(super) fn best_node(cycle: &Cycle<'_>, column: &Column, feasible: &NodeSet, bonus: Option<Scores>, random: &mut fastrand::Rng) -> Option<Slot> {
-    let is_in_column = |plugin| column.unit != 0 && matches!(plugin, Plugin::NodeResourcesFit | Plugin::NodeResourcesBalancedAllocation);
+pub(super) fn best_node(
+    cycle: &Cycle<'_>,
+    column: &Column,
+    feasible: &NodeSet,
+    bonus: Option<Scores>,
+    random: &mut fastrand::Rng,
+) -> Option<Slot> {
+    let is_in_column = |plugin| {
+        column.unit != 0
+            && matches!(plugin, Plugin::NodeResourcesFit | Plugin::NodeResourcesBalancedAllocation)
+    };
     let separate = cycle.profile.at(Point::Score).iter().filter(|plugin| !is_in_column(**plugin));
-    let scored = separate.filter_map(|plugin| Some((plugins::score(*plugin, cycle, feasible)?, cycle.profile.weight(*plugin))));
+    let scored = separate.filter_map(|plugin| {
+        Some((plugins::score(*plugin, cycle, feasible)?, cycle.profile.weight(*plugin)))
+    });
     let mut plugins: Vec<Levels> = Vec::new();
     for (scores, weight) in scored.chain(bonus.map(|scores| (scores, 1))) {
         // A score that every node shares cannot change the winner.
@@ -75,11 +88,22 @@ pub struct Ranked {
 
 /// Every feasible node, best first.
 pub fn rank(cycle: &Cycle<'_>, feasible: &NodeSet) -> Vec<Ranked> {
-    let opinions = cycle.profile.at(Point::Score).iter().filter_map(|p| Some((*p, plugins::score(*p, cycle, feasible)?)));
+    let opinions = cycle
+        .profile
+        .at(Point::Score)
+        .iter()
+        .filter_map(|p| Some((*p, plugins::score(*p, cycle, feasible)?)));
     let opinions: Vec<_> = opinions.collect();
     let ranked = feasible.iter().map(|slot| {
-        let scores: Vec<_> = opinions.iter().map(|(plugin, scores)| (*plugin, scores.at(slot) * cycle.profile.weight(*plugin))).collect();
-        Ranked { node: cycle.state.nodes.name(slot).clone(), total: scores.iter().map(|(_, score)| score).sum(), scores }
+        let scores: Vec<_> = opinions
+            .iter()
+            .map(|(plugin, scores)| (*plugin, scores.at(slot) * cycle.profile.weight(*plugin)))
+            .collect();
+        Ranked {
+            node: cycle.state.nodes.name(slot).clone(),
+            total: scores.iter().map(|(_, score)| score).sum(),
+            scores,
+        }
     });
     let mut ranked: Vec<_> = ranked.collect();
     ranked.sort_by(|a, b| b.total.cmp(&a.total).then_with(|| a.node.cmp(&b.node)));

@@ -12,16 +12,22 @@ use crate::state::State;
 
 /// The plugins for which a change on one node can open up another.
 const RELATIONAL: PluginSet = PluginSet::of(&[PodTopologySpread, InterPodAffinity]);
-const OCCUPANCY: PluginSet = PluginSet::of(&[NodePorts, NodeResourcesFit, VolumeRestrictions, NodeVolumeLimits, DefaultPreemption]);
+const OCCUPANCY: PluginSet =
+    PluginSet::of(&[NodePorts, NodeResourcesFit, VolumeRestrictions, NodeVolumeLimits, DefaultPreemption]);
 const VOLUMES: PluginSet = PluginSet::of(&[VolumeRestrictions, NodeVolumeLimits, VolumeBinding, VolumeZone]);
 
 /// A cheap test that never fails a node on which the pod could run, with or without preemption.
 fn might_use(state: &State, profile: &Profile, pod: &Pod, name: &str) -> bool {
-    let Some((slot, node)) = state.nodes.slot(name).and_then(|slot| Some((slot, state.nodes.get(slot)?))) else { return false };
+    let Some((slot, node)) = state.nodes.slot(name).and_then(|slot| Some((slot, state.nodes.get(slot)?)))
+    else {
+        return false;
+    };
     let skips = |plugin| !profile.runs(Point::Filter, plugin);
-    let can_preempt = !pod.never_preempts && state.nodes.residents(slot).last().is_some_and(|least| least.priority < pod.priority);
+    let can_preempt = !pod.never_preempts
+        && state.nodes.residents(slot).last().is_some_and(|least| least.priority < pod.priority);
     let needs = Needs::new(state.nodes.ledger(), profile, &pod.demand);
-    (needs.are_met(slot) || (can_preempt && needs.0.iter().all(|need| need.amount <= need.account.allocatable[slot])))
+    (needs.are_met(slot)
+        || (can_preempt && needs.0.iter().all(|need| need.amount <= need.account.allocatable[slot])))
         && (skips(NodeUnschedulable) || !node.unschedulable || Taint::cordon().is_tolerated(&pod.tolerations))
         && (skips(TaintToleration) || repelling(&node.taints, &pod.tolerations).next().is_none())
         && (skips(NodeAffinity) || pod.node_affinity.admits(node))
@@ -29,10 +35,16 @@ fn might_use(state: &State, profile: &Profile, pod: &Pod, name: &str) -> bool {
 
 /// Whether one of the pod's own hard rules may count the other pod.
 fn counts(state: &State, pod: &Pod, rejected_by: PluginSet, other: &Pod) -> bool {
-    let mut required = pod.pod_affinity.terms.iter().filter(|term| !matches!(term.kind, TermKind::Preferred(_)));
-    let by_default = pod.spread.is_empty() && rejected_by.contains(PodTopologySpread) && pod.key.namespace == other.key.namespace;
+    let mut required =
+        pod.pod_affinity.terms.iter().filter(|term| !matches!(term.kind, TermKind::Preferred(_)));
+    let by_default = pod.spread.is_empty()
+        && rejected_by.contains(PodTopologySpread)
+        && pod.key.namespace == other.key.namespace;
     by_default
-        || pod.spread.iter().any(|constraint| constraint.is_hard && state.matches.covers(&constraint.pods, other))
+        || pod
+            .spread
+            .iter()
+            .any(|constraint| constraint.is_hard && state.matches.covers(&constraint.pods, other))
         || required.any(|term| state.matches.covers(&term.when_incoming, other))
 }
 
@@ -43,20 +55,31 @@ impl Engine {
         }
     }
 
-    pub(super) fn wake_for_node(&mut self, name: &Str, old: Option<&Node>, new: Option<&Node>, now: Duration) {
+    pub(super) fn wake_for_node(
+        &mut self,
+        name: &Str,
+        old: Option<&Node>,
+        new: Option<&Node>,
+        now: Duration,
+    ) {
         let (cause, moves_domains) = match (old, new) {
             (None, _) => ("NodeAdd", true),
             (_, None) => ("NodeDelete", true),
             (Some(old), Some(new)) if old.labels != new.labels => ("NodeUpdateNodeLabel", true),
             (Some(old), Some(new)) if old.taints != new.taints => ("NodeUpdateNodeTaint", true),
-            (Some(old), Some(new)) if old.unschedulable != new.unschedulable => ("NodeUpdateNodeTaint", false),
-            (Some(old), Some(new)) if old.allocatable != new.allocatable => ("NodeUpdateNodeAllocatable", false),
+            (Some(old), Some(new)) if old.unschedulable != new.unschedulable => {
+                ("NodeUpdateNodeTaint", false)
+            }
+            (Some(old), Some(new)) if old.allocatable != new.allocatable => {
+                ("NodeUpdateNodeAllocatable", false)
+            }
             _ => return,
         };
         self.wake_nominated(name, cause, now);
         let (state, profiles) = (&self.state, &self.judge.config.profiles);
         self.queue.wake(PluginSet::ALL, cause, now, |pod, profile, rejected_by| {
-            (moves_domains && rejected_by.intersects(RELATIONAL)) || might_use(state, &profiles[profile], pod, name)
+            (moves_domains && rejected_by.intersects(RELATIONAL))
+                || might_use(state, &profiles[profile], pod, name)
         });
     }
 
@@ -77,12 +100,17 @@ impl Engine {
         self.queue.wake(RELATIONAL, "AssignedPodAdd", now, |pod, _, rejected_by| {
             let could_gain = rejected_by.contains(PodTopologySpread) || pod.pod_affinity.companions.is_some();
             // A pod that an extender rejected names every plugin, and an arrival is no news to it.
-            could_gain && (rejected_by != PluginSet::ALL || !pod.spread.is_empty() || pod.pod_affinity.companions.is_some()) && counts(state, pod, rejected_by, arrived)
+            could_gain
+                && (rejected_by != PluginSet::ALL
+                    || !pod.spread.is_empty()
+                    || pod.pod_affinity.companions.is_some())
+                && counts(state, pod, rejected_by, arrived)
         });
     }
 
     pub(super) fn wake_budget_blocked(&mut self, now: Duration) {
-        self.queue.wake(PluginSet::of(&[DefaultPreemption]), "PodDisruptionBudgetUpdate", now, |_, _, _| true);
+        self.queue
+            .wake(PluginSet::of(&[DefaultPreemption]), "PodDisruptionBudgetUpdate", now, |_, _, _| true);
     }
 
     /// Unless the change `may_free` something for anyone, it concerns only the users of the claim at `key`.
@@ -93,7 +121,8 @@ impl Engine {
             Kind::PodDisruptionBudget => return self.wake_budget_blocked(now),
             Kind::Namespace => (only(InterPodAffinity), "NamespaceUpdate"),
             Kind::Service | Kind::ReplicationController | Kind::ReplicaSet | Kind::StatefulSet => {
-                let is_defaulted = |pod: &Pod, _, _| pod.spread.is_empty() && pod.key.namespace == key.namespace;
+                let is_defaulted =
+                    |pod: &Pod, _, _| pod.spread.is_empty() && pod.key.namespace == key.namespace;
                 return self.queue.wake(only(PodTopologySpread), "ServiceUpdate", now, is_defaulted);
             }
             Kind::PersistentVolume => (VOLUMES, "PersistentVolumeUpdate"),
@@ -112,7 +141,8 @@ impl Engine {
             may_free
                 || (kind != Kind::ResourceClaim && rejected_by.contains(NodeVolumeLimits))
                 || (pod.key.namespace == key.namespace
-                    && (pod.volume_claims().any(|(claim, _)| claim == *key) || pod.device_claims.iter().any(names_it)))
+                    && (pod.volume_claims().any(|(claim, _)| claim == *key)
+                        || pod.device_claims.iter().any(names_it)))
         });
     }
 }

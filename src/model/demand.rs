@@ -39,7 +39,8 @@ impl Demand {
         let requests = whole_pod(containers(&[]));
         let scored_incoming = Resources::from(with_overhead(containers(&STAND_INS)));
         let placed = if pod_level(&pod.spec.resources.requests).next().is_some() {
-            let absent: Vec<_> = STAND_INS.into_iter().filter(|(name, _)| !requests.contains_key(*name)).collect();
+            let absent: Vec<_> =
+                STAND_INS.into_iter().filter(|(name, _)| !requests.contains_key(*name)).collect();
             whole_pod(containers(&absent)).into()
         } else {
             scored_incoming.clone()

@@ -138,7 +138,8 @@ struct CapacityWire {
 
 impl From<Envelope<SliceSpec>> for DeviceSlice {
     fn from(Envelope { metadata, spec, .. }: Envelope<SliceSpec>) -> Self {
-        let qualify = |name: Str| if name.contains('/') { name } else { format!("{}/{name}", spec.driver).into() };
+        let qualify =
+            |name: Str| if name.contains('/') { name } else { format!("{}/{name}", spec.driver).into() };
         let device = |wire: DeviceWire| {
             let features = [
                 (spec.per_device_node_selection, "perDeviceNodeSelection"),
@@ -150,7 +151,11 @@ impl From<Envelope<SliceSpec>> for DeviceSlice {
             let traits = DeviceTraits {
                 driver: spec.driver.clone(),
                 attributes: wire.attributes.into_iter().map(|(name, value)| (qualify(name), value)).collect(),
-                capacity: wire.capacity.into_iter().map(|(name, amount)| (qualify(name), amount.value)).collect(),
+                capacity: wire
+                    .capacity
+                    .into_iter()
+                    .map(|(name, amount)| (qualify(name), amount.value))
+                    .collect(),
             };
             let unsupported = features.into_iter().find_map(|(is_used, name)| is_used.then_some(name));
             Device { name: wire.name, traits: Interned::new(traits), unsupported }
@@ -196,7 +201,8 @@ pub struct DeviceRequest {
 impl DeviceRequest {
     /// The alternatives in order, each with the name that results and constraints use for it.
     pub fn needs(&self) -> impl Iterator<Item = (Str, &DeviceNeed)> {
-        let alternatives = self.first_available.iter().map(|need| (format!("{}/{}", self.name, need.name).into(), need));
+        let alternatives =
+            self.first_available.iter().map(|need| (format!("{}/{}", self.name, need.name).into(), need));
         self.exactly.iter().map(|need| (self.name.clone(), need)).chain(alternatives)
     }
 }
@@ -223,7 +229,9 @@ impl DeviceClaimSpec {
     /// The first thing in the claim that this scheduler cannot honour.
     pub fn unsupported(&self) -> Option<String> {
         let in_need = |need: &DeviceNeed| match need.allocation_mode.as_str() {
-            _ if need.selectors.iter().any(|selector| selector.cel.is_none()) => Some("a selector without cel".into()),
+            _ if need.selectors.iter().any(|selector| selector.cel.is_none()) => {
+                Some("a selector without cel".into())
+            }
             "" | "ExactCount" | "All" => need.unknown.keys().next().map(Str::to_string),
             other => Some(format!("allocationMode {other}")),
         };
@@ -231,7 +239,8 @@ impl DeviceClaimSpec {
             None => Some("a request with neither exactly nor firstAvailable".into()),
             Some(_) => request.needs().find_map(|(_, need)| in_need(need)),
         };
-        let in_constraint = || self.constraints.iter().find_map(|c| c.unknown.keys().next().map(Str::to_string));
+        let in_constraint =
+            || self.constraints.iter().find_map(|c| c.unknown.keys().next().map(Str::to_string));
         self.requests.iter().find_map(in_request).or_else(in_constraint)
     }
 }

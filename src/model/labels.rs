@@ -130,7 +130,9 @@ pub fn is_subdomain(text: &str) -> bool {
     let is_edge = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
     text.len() <= 253
         && text.split('.').all(|part| {
-            part.starts_with(is_edge) && part.ends_with(is_edge) && part.chars().all(|c| is_edge(c) || c == '-')
+            part.starts_with(is_edge)
+                && part.ends_with(is_edge)
+                && part.chars().all(|c| is_edge(c) || c == '-')
         })
 }
 

@@ -5,6 +5,7 @@
 mod demand;
 mod device;
 pub(crate) mod intern;
+mod json;
 mod labels;
 mod meta;
 mod node;
@@ -25,6 +26,7 @@ pub use demand::Demand;
 pub use device::*;
 pub use intern::Interned;
 pub(crate) use intern::internable;
+pub use json::{field, items};
 pub use labels::*;
 pub use meta::*;
 pub use node::Node;

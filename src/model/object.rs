@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 
 use super::workload::Selecting;
 use super::{
-    Budget, CsiDriver, CsiNode, DeviceClaim, DeviceClass, DeviceSlice, Envelope, Grouping, Key, Labels, Namespace,
-    Node, Pod, Selector, Set, StorageCapacity, StorageClass, Volume, VolumeAttachment, VolumeClaim,
+    Budget, CsiDriver, CsiNode, DeviceClaim, DeviceClass, DeviceSlice, Envelope, Grouping, Key, Labels,
+    Namespace, Node, Pod, Selector, Set, StorageCapacity, StorageClass, Volume, VolumeAttachment,
+    VolumeClaim,
 };
 
 macro_rules! kinds {
@@ -140,7 +141,11 @@ impl Object {
         for section in ["metadata", "spec", "status"] {
             for (field, content) in value.get(section).and_then(Value::as_object).into_iter().flatten() {
                 let reads = |content: &&Value| Pod::deserialize(&json!({section: {field: content}})).is_ok();
-                let requests = content.as_array().into_iter().flatten().map(|item| json!({"resources": item["resources"]}));
+                let requests = content
+                    .as_array()
+                    .into_iter()
+                    .flatten()
+                    .map(|item| json!({"resources": item["resources"]}));
                 let requests = Value::Array(requests.filter(|item| reads(&&json!([item]))).collect());
                 let fallback = field.ends_with("ontainers").then_some(&requests);
                 if let Some(readable) = Some(content).filter(reads).or(fallback) {

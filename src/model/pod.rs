@@ -6,8 +6,8 @@ use serde::Deserialize;
 
 use super::pod_wire::PodWire;
 use super::{
-    Demand, Disk, Interned, Key, Labels, NodeAffinity, Owner, PodAffinity, PodVolume, Resources, SpreadConstraint,
-    Str, Toleration, internable,
+    Demand, Disk, Interned, Key, Labels, NodeAffinity, Owner, PodAffinity, PodVolume, Resources,
+    SpreadConstraint, Str, Toleration, internable,
 };
 
 pub const DEFAULT_SCHEDULER: &str = "default-scheduler";

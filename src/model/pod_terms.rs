@@ -27,7 +27,12 @@ impl PodQuery {
     }
 
     /// `namespace_matches` tests a selector against the labels of the pod's namespace.
-    pub fn matches(&self, namespace: &Str, labels: &Labels, namespace_matches: impl Fn(&Selector) -> bool) -> bool {
+    pub fn matches(
+        &self,
+        namespace: &Str,
+        labels: &Labels,
+        namespace_matches: impl Fn(&Selector) -> bool,
+    ) -> bool {
         self.matchers.iter().all(|matcher| {
             (matcher.namespaces.contains(namespace)
                 || matcher.namespace_selector.as_ref().is_some_and(&namespace_matches))
@@ -36,7 +41,10 @@ impl PodQuery {
     }
 
     pub fn reads_namespace_labels(&self) -> bool {
-        self.matchers.iter().flat_map(|matcher| &matcher.namespace_selector).any(|selector| !selector.is_empty())
+        self.matchers
+            .iter()
+            .flat_map(|matcher| &matcher.namespace_selector)
+            .any(|selector| !selector.is_empty())
     }
 
     pub fn selectors(&self) -> impl Iterator<Item = &Selector> {
@@ -180,7 +188,8 @@ pub struct SpreadSpec {
 
 impl SpreadSpec {
     pub(super) fn compile(&self, namespace: &Str, labels: &Labels) -> SpreadConstraint {
-        let own = self.match_label_keys.iter().filter_map(|key| Some(Requirement::equals(key, labels.get(key)?)));
+        let own =
+            self.match_label_keys.iter().filter_map(|key| Some(Requirement::equals(key, labels.get(key)?)));
         let selector = self.label_selector.clone().map(|selector| selector.and(own));
         self.over(Interned::new(PodQuery::in_namespace(namespace, selector, true)))
     }

@@ -8,7 +8,10 @@ use super::{Str, nullable};
 #[derive(Clone, Debug, PartialEq)]
 pub enum PodVolume {
     /// An ephemeral volume's claim must be controlled by the pod.
-    Claim { name: Str, is_ephemeral: bool },
+    Claim {
+        name: Str,
+        is_ephemeral: bool,
+    },
     Disk(Disk),
 }
 
@@ -107,7 +110,10 @@ impl VolumeWire {
             return Some(PodVolume::Claim { name: claim.id, is_ephemeral: false });
         }
         if self.ephemeral.is_some() {
-            return Some(PodVolume::Claim { name: format!("{pod_name}-{}", self.name).into(), is_ephemeral: true });
+            return Some(PodVolume::Claim {
+                name: format!("{pod_name}-{}", self.name).into(),
+                is_ephemeral: true,
+            });
         }
         self.into_disk().map(PodVolume::Disk)
     }

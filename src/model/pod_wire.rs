@@ -8,8 +8,8 @@ use super::pod_terms::AffinityWire;
 use super::pod_volume::VolumeWire;
 use super::{
     Condition, DEFAULT_SCHEDULER, Demand, Envelope, HostPort, Interned, Labels, NodeAffinity, Operator,
-    PendingStatus, Pod, PodAffinity, PodDeviceClaim, QuantityMap, Selector, SpreadSpec, Str, TermKind, Toleration,
-    TolerationOperator, nullable,
+    PendingStatus, Pod, PodAffinity, PodDeviceClaim, QuantityMap, Selector, SpreadSpec, Str, TermKind,
+    Toleration, TolerationOperator, nullable,
 };
 
 pub(super) type PodWire = Envelope<Spec, Status>;
@@ -129,7 +129,8 @@ fn non_empty(text: &Str) -> Option<Str> {
 }
 
 fn host_ports(spec: &Spec) -> Vec<HostPort> {
-    let running = spec.init_containers.iter().filter(|container| container.is_sidecar()).chain(&spec.containers);
+    let running =
+        spec.init_containers.iter().filter(|container| container.is_sidecar()).chain(&spec.containers);
     let ports = running.flat_map(|container| &container.ports).filter(|port| port.host_port > 0);
     ports
         .map(|port| HostPort {
@@ -156,9 +157,11 @@ fn device_claims(spec: &Spec, status: &Status) -> Box<[PodDeviceClaim]> {
 
 /// A scheduling field that a newer Kubernetes has. Ignoring one could break the rule that it states.
 fn unsupported_field(pod: &Pod, has_group: bool, has_workload: bool) -> Option<&'static str> {
-    let queries = pod.pod_affinity.terms.iter().map(|term| &term.when_placed).chain(pod.spread.iter().map(|c| &c.pods));
+    let queries =
+        pod.pod_affinity.terms.iter().map(|term| &term.when_placed).chain(pod.spread.iter().map(|c| &c.pods));
     let mut requirements = queries.flat_map(|query| query.selectors()).flat_map(Selector::requirements);
-    let odd_toleration = pod.tolerations.iter().any(|toleration| toleration.operator == TolerationOperator::Unknown);
+    let odd_toleration =
+        pod.tolerations.iter().any(|toleration| toleration.operator == TolerationOperator::Unknown);
     [
         (has_group, "spec.schedulingGroup"),
         (has_workload, "spec.workloadRef"),
@@ -192,7 +195,8 @@ impl From<PodWire> for Pod {
             is_terminating: metadata.deletion_timestamp.is_some(),
             is_finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
             is_ready: status.condition("Ready").map_or(status.phase != "Pending", |c| c.status == "True"),
-            is_preempted: disruption.is_some_and(|c| c.status == "True" && c.reason == "PreemptionByScheduler"),
+            is_preempted: disruption
+                .is_some_and(|c| c.status == "True" && c.reason == "PreemptionByScheduler"),
             demand: Interned::new(demand),
             limits: Interned::new(limits),
             tolerations: Interned::new(spec.tolerations),
@@ -201,7 +205,11 @@ impl From<PodWire> for Pod {
             spread: Interned::new(spread.collect()),
             ports: Interned::new(ports),
             images: Interned::new(images.collect()),
-            volumes: spec.volumes.into_iter().filter_map(|volume| volume.into_volume(&metadata.name)).collect(),
+            volumes: spec
+                .volumes
+                .into_iter()
+                .filter_map(|volume| volume.into_volume(&metadata.name))
+                .collect(),
             device_claims,
             pending: None,
             uid: metadata.uid,

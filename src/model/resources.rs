@@ -43,7 +43,9 @@ impl Resources {
         match name {
             CPU => self.cpu,
             MEMORY => self.memory,
-            _ => self.others.binary_search_by(|(n, _)| n.as_str().cmp(name)).map_or(0, |at| self.others[at].1),
+            _ => {
+                self.others.binary_search_by(|(n, _)| n.as_str().cmp(name)).map_or(0, |at| self.others[at].1)
+            }
         }
     }
 
@@ -91,7 +93,8 @@ pub fn format_amount(name: &str, amount: i64) -> String {
         let text = format!("{}.{:0width$}", scaled / step, scaled % step, width = places as usize);
         text.trim_end_matches('0').trim_end_matches('.').to_owned()
     };
-    let unit = [("Ti", 40), ("Gi", 30), ("Mi", 20), ("Ki", 10)].into_iter().find(|(_, bits)| amount >> bits > 0);
+    let unit =
+        [("Ti", 40), ("Gi", 30), ("Mi", 20), ("Ki", 10)].into_iter().find(|(_, bits)| amount >> bits > 0);
     match unit {
         _ if name == CPU => decimal(amount.into(), 3),
         Some((suffix, bits)) if is_bytes(name) => decimal((i128::from(amount) * 100) >> bits, 2) + suffix,

@@ -4,8 +4,8 @@ use serde::Deserialize;
 
 use super::pod_volume::VolumeWire;
 use super::{
-    Attachment, Envelope, Interned, Key, Labels, Meta, NodeSelector, NodeTerm, Operator, Quantity, QuantityMap,
-    Requirement, Selector, Str, nullable,
+    Attachment, Envelope, Interned, Key, Labels, Meta, NodeSelector, NodeTerm, Operator, Quantity,
+    QuantityMap, Requirement, Selector, Str, nullable,
 };
 
 pub const READ_WRITE_ONCE_POD: &str = "ReadWriteOncePod";
@@ -165,7 +165,10 @@ impl From<Envelope<VolumeSpec, Phase>> for Volume {
             flavor: spec.shared.flavor(&metadata),
             access_modes: Interned::new(spec.shared.access_modes),
             bytes: storage_bytes(&spec.capacity),
-            node_affinity: spec.node_affinity.required.map(|required| Interned::new(required.without_fields())),
+            node_affinity: spec
+                .node_affinity
+                .required
+                .map(|required| Interned::new(required.without_fields())),
             claim: spec.claim_ref,
             is_csi: csi.is_some(),
             attachment: csi.or_else(|| spec.in_tree.into_disk()?.attachment()),
@@ -202,11 +205,20 @@ struct TopologyWire {
     match_label_expressions: Vec<Requirement>,
 }
 
+impl StorageClass {
+    pub fn can_provision(&self) -> bool {
+        !matches!(self.provisioner.as_str(), "" | "kubernetes.io/no-provisioner")
+    }
+}
+
 impl From<ClassWire> for StorageClass {
     fn from(wire: ClassWire) -> Self {
         let term = |topology: TopologyWire| {
             let labels = topology.match_label_expressions.into_iter();
-            NodeTerm::new(labels.map(|label| Requirement { operator: Operator::In, ..label }).collect(), Vec::new())
+            NodeTerm::new(
+                labels.map(|label| Requirement { operator: Operator::In, ..label }).collect(),
+                Vec::new(),
+            )
         };
         let terms: Vec<_> = wire.allowed_topologies.into_iter().map(term).collect();
         Self {
@@ -246,7 +258,8 @@ struct CountWire {
 
 impl From<Envelope<CsiNodeSpec>> for CsiNode {
     fn from(wire: Envelope<CsiNodeSpec>) -> Self {
-        let limits = wire.spec.drivers.into_iter().filter_map(|driver| Some((driver.name, driver.allocatable.count?)));
+        let limits =
+            wire.spec.drivers.into_iter().filter_map(|driver| Some((driver.name, driver.allocatable.count?)));
         Self { name: wire.metadata.name, limits: limits.collect() }
     }
 }

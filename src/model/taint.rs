@@ -59,7 +59,11 @@ impl Taint {
 
     /// What a cordon amounts to.
     pub const fn cordon() -> Self {
-        Self { key: Str::new_static(UNSCHEDULABLE_TAINT), value: Str::new_static(""), effect: Effect::NoSchedule }
+        Self {
+            key: Str::new_static(UNSCHEDULABLE_TAINT),
+            value: Str::new_static(""),
+            effect: Effect::NoSchedule,
+        }
     }
 
     pub fn is_hard(&self) -> bool {

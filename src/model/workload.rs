@@ -40,7 +40,10 @@ impl From<Envelope<Selecting<Selector>>> for Grouping {
 
 impl From<Envelope<Selecting<Labels>>> for Grouping {
     fn from(wire: Envelope<Selecting<Labels>>) -> Self {
-        Self { key: wire.metadata.key(), selector: Selector::of_labels(&wire.spec.selector.unwrap_or_default()) }
+        Self {
+            key: wire.metadata.key(),
+            selector: Selector::of_labels(&wire.spec.selector.unwrap_or_default()),
+        }
     }
 }
 

@@ -29,7 +29,11 @@ pub struct SupplyCaches {
 }
 
 /// Runs the PreFilters, and returns the filters that have something to say about this pod.
-pub fn prepare_filters<'a>(cycle: &'a Cycle<'a>, column: &'a Column, caches: &'a SupplyCaches) -> Result<Filters<'a>, Refusal> {
+pub fn prepare_filters<'a>(
+    cycle: &'a Cycle<'a>,
+    column: &'a Column,
+    caches: &'a SupplyCaches,
+) -> Result<Filters<'a>, Refusal> {
     let mut named = None;
     for plugin in cycle.profile.at(Point::PreFilter) {
         let verdict = match plugin {
@@ -58,7 +62,8 @@ pub fn prepare_filters<'a>(cycle: &'a Cycle<'a>, column: &'a Column, caches: &'a
         // NodeName has nothing to do: a pod that names a node is never pending.
         _ => None,
     };
-    let timed = |plugin: &Plugin| Some((*plugin, cycle.timed(Point::PreFilter, *plugin, || prepare(*plugin))?));
+    let timed =
+        |plugin: &Plugin| Some((*plugin, cycle.timed(Point::PreFilter, *plugin, || prepare(*plugin))?));
     Ok(Filters::new(cycle, cycle.profile.at(Point::Filter).iter().filter_map(timed).collect(), named))
 }
 
@@ -70,7 +75,9 @@ pub fn score(plugin: Plugin, cycle: &Cycle<'_>, feasible: &NodeSet) -> Option<Sc
         Plugin::PodTopologySpread => pod_topology_spread::score(cycle, feasible),
         Plugin::InterPodAffinity => inter_pod_affinity::score(cycle, feasible),
         Plugin::ImageLocality => Some(image_locality::score(cycle, feasible)),
-        Plugin::NodeResourcesFit | Plugin::NodeResourcesBalancedAllocation => node_resources::score(plugin, cycle, feasible),
+        Plugin::NodeResourcesFit | Plugin::NodeResourcesBalancedAllocation => {
+            node_resources::score(plugin, cycle, feasible)
+        }
         _ => None,
     })
 }

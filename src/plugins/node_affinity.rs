@@ -11,7 +11,8 @@ pub fn named_nodes(cycle: &Cycle<'_>) -> Result<Option<NodeSet>, String> {
     };
     let mut names: Vec<&Str> = Vec::new();
     for term in &required.terms {
-        let lists = || term.fields.iter().filter(|field| field.key == NAME_FIELD && field.operator == Operator::In);
+        let lists =
+            || term.fields.iter().filter(|field| field.key == NAME_FIELD && field.operator == Operator::In);
         let Some(first) = lists().next() else { return Ok(None) };
         names.extend(first.values.iter().filter(|name| lists().all(|list| list.values.contains(name))));
     }
@@ -55,11 +56,13 @@ impl Filter for Affinity<'_> {
 fn unmet(affinity: &NodeAffinity, node: &Node, source: &str) -> Vec<String> {
     let fails = |requirement: &&Requirement| !requirement.admits(node.labels.get(&requirement.key));
     let selector = affinity.selector.requirements().iter().filter(fails);
-    let mut details: Vec<_> = selector.map(|requirement| format!("does not match nodeSelector {requirement}")).collect();
+    let mut details: Vec<_> =
+        selector.map(|requirement| format!("does not match nodeSelector {requirement}")).collect();
     if let Some(required) = affinity.required.as_ref().filter(|required| !required.matches(node)) {
         let terms = required.terms.iter().map(|term| {
             let fields = term.fields.iter().filter(|field| !field.admits(Some(&node.name)));
-            let failing: Vec<_> = term.labels.iter().filter(fails).chain(fields).map(ToString::to_string).collect();
+            let failing: Vec<_> =
+                term.labels.iter().filter(fails).chain(fields).map(ToString::to_string).collect();
             if term.can_match { failing.join(" and ") } else { "(an empty or invalid term)".into() }
         });
         details.push(format!("does not match {source} {}", terms.collect::<Vec<_>>().join(", or ")));
@@ -68,7 +71,13 @@ fn unmet(affinity: &NodeAffinity, node: &Node, source: &str) -> Vec<String> {
 }
 
 pub fn score(cycle: &Cycle<'_>, feasible: &NodeSet) -> Option<Scores> {
-    let mut terms = cycle.pod.node_affinity.preferred.iter().chain(&cycle.profile.args.added_affinity.preferred).peekable();
+    let mut terms = cycle
+        .pod
+        .node_affinity
+        .preferred
+        .iter()
+        .chain(&cycle.profile.args.added_affinity.preferred)
+        .peekable();
     terms.peek()?;
     let mut tally = Tally::new(feasible, cycle.tuning.max_cells);
     for term in terms {

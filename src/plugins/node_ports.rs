@@ -41,7 +41,10 @@ impl Filter for Ports<'_> {
     fn details(&self, slot: Slot) -> Vec<String> {
         let describe = |other: &Pod| -> Vec<_> {
             let used = self.clashes_with(other);
-            used.map(|port| format!("host port {}/{} is taken by pod {}", port.port, port.protocol, other.key)).collect()
+            used.map(|port| {
+                format!("host port {}/{} is taken by pod {}", port.port, port.protocol, other.key)
+            })
+            .collect()
         };
         self.0.state.nodes.residents(slot).iter().flat_map(|resident| describe(&resident.pod)).collect()
     }

@@ -28,7 +28,10 @@ pub fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
         return None;
     }
     let wanted: Set<_> = attachments(storage, cycle.pod).collect();
-    wanted.iter().any(|volume| storage.is_limited(&volume.driver)).then(|| Box::new(Limits { cycle, wanted }) as _)
+    wanted
+        .iter()
+        .any(|volume| storage.is_limited(&volume.driver))
+        .then(|| Box::new(Limits { cycle, wanted }) as _)
 }
 
 impl Limits<'_> {
@@ -44,11 +47,15 @@ impl Limits<'_> {
         }
         let residents = nodes.residents(slot).iter().map(|resident| &*resident.pod);
         let staying = residents.filter(|pod| !overlay.removed.iter().any(|gone| std::ptr::eq(*gone, *pod)));
-        let mut used: Set<_> = staying.chain(overlay.added.iter().copied()).flat_map(|pod| attachments(storage, pod)).collect();
+        let mut used: Set<_> =
+            staying.chain(overlay.added.iter().copied()).flat_map(|pod| attachments(storage, pod)).collect();
         let new: Vec<_> = self.wanted.iter().filter(|volume| !used.contains(volume)).collect();
         used.extend(storage.attachments_on(name).filter_map(|attachment| {
             let volume = storage.volumes().get(attachment.volume.as_ref()?).filter(|volume| volume.is_csi)?;
-            Some(Attachment { driver: attachment.driver.clone(), handle: volume.attachment.as_ref()?.handle.clone() })
+            Some(Attachment {
+                driver: attachment.driver.clone(),
+                handle: volume.attachment.as_ref()?.handle.clone(),
+            })
         }));
         let over = csi_node.limits.iter().filter_map(|(driver, limit)| {
             let gained = new.iter().filter(|volume| volume.driver == *driver).count();
@@ -73,7 +80,9 @@ impl Filter for Limits<'_> {
     }
 
     fn details(&self, slot: Slot) -> Vec<String> {
-        let describe = |(driver, limit, total)| format!("would have {total} volumes of {driver}, over its limit of {limit}");
+        let describe = |(driver, limit, total)| {
+            format!("would have {total} volumes of {driver}, over its limit of {limit}")
+        };
         self.exceeded(slot, Overlay::default()).into_iter().map(describe).collect()
     }
 }

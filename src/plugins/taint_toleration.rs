@@ -5,7 +5,10 @@ use crate::model::{Effect, Interned, Taint, Toleration};
 use crate::state::{NodeSet, Slot, layers};
 
 /// The taints that keep a pod with these tolerations away, with their positions.
-pub fn repelling<'a>(taints: &'a [Taint], tolerations: &'a [Toleration]) -> impl Iterator<Item = (usize, &'a Taint)> {
+pub fn repelling<'a>(
+    taints: &'a [Taint],
+    tolerations: &'a [Toleration],
+) -> impl Iterator<Item = (usize, &'a Taint)> {
     taints.iter().enumerate().filter(|(_, taint)| taint.is_hard() && !taint.is_tolerated(tolerations))
 }
 
@@ -36,13 +39,18 @@ impl Filter for Taints<'_> {
 
     fn details(&self, slot: Slot) -> Vec<String> {
         let taints = self.0.state.nodes.get(slot).map_or(&[][..], |node| &node.taints);
-        repelling(taints, &self.0.pod.tolerations).map(|(_, taint)| format!("has untolerated taint {taint}")).collect()
+        repelling(taints, &self.0.pod.tolerations)
+            .map(|(_, taint)| format!("has untolerated taint {taint}"))
+            .collect()
     }
 }
 
 pub(super) fn score(cycle: &Cycle<'_>, feasible: &NodeSet) -> Scores {
-    let deters = |taint: &&Taint| taint.effect == Effect::PreferNoSchedule && !taint.is_tolerated(&cycle.pod.tolerations);
-    let counted = cycle.state.nodes.taint_sets().map(|(taints, nodes)| (nodes, taints.iter().filter(deters).count()));
+    let deters = |taint: &&Taint| {
+        taint.effect == Effect::PreferNoSchedule && !taint.is_tolerated(&cycle.pod.tolerations)
+    };
+    let counted =
+        cycle.state.nodes.taint_sets().map(|(taints, nodes)| (nodes, taints.iter().filter(deters).count()));
     let sets: Vec<_> = counted.filter(|(_, count)| *count > 0).collect();
     let mut tally = Tally::new(feasible, cycle.tuning.max_cells);
     let entries = sets.iter().enumerate().map(|(at, (_, count))| (at, *count as i64));

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::{Cycle, Filter, Overlay, Prepared, Reason, Reasons, Sieve, Verdicts};
-use crate::model::{Node, NodeSelector, Pod, Selector, StorageCapacity, Str, Volume, VolumeClaim, VolumeFlavor};
+use crate::model::{
+    Node, NodeSelector, Pod, Selector, StorageCapacity, Str, Volume, VolumeClaim, VolumeFlavor,
+};
 use crate::state::{NodeSet, Slot, State, Storage};
-
-const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
 
 /// All of a claim that decides which free volumes suit it.
 type Shape = (VolumeFlavor, i64, Vec<Str>, Option<Selector>);
@@ -29,7 +29,8 @@ impl VolumePlan {
 }
 
 fn is_delayed(storage: &Storage, claim: &VolumeClaim) -> bool {
-    claim.volume_name.is_none() && storage.classes.get(&claim.flavor.class).is_some_and(|class| class.waits_for_consumer)
+    claim.volume_name.is_none()
+        && storage.classes.get(&claim.flavor.class).is_some_and(|class| class.waits_for_consumer)
 }
 
 pub(super) fn pre_filter(cycle: &Cycle<'_>) -> Result<(), String> {
@@ -39,7 +40,9 @@ pub(super) fn pre_filter(cycle: &Cycle<'_>) -> Result<(), String> {
         let name = &key.name;
         return Err(match storage.claims.get(&key) {
             None if is_ephemeral => {
-                format!("waiting for ephemeral volume controller to create the persistentvolumeclaim {name:?}")
+                format!(
+                    "waiting for ephemeral volume controller to create the persistentvolumeclaim {name:?}"
+                )
             }
             None => format!("persistentvolumeclaim {name:?} not found"),
             Some(claim) if claim.is_lost => {
@@ -128,7 +131,7 @@ impl<'a> Claims<'a> {
     fn provisionable(&self, claim: &VolumeClaim) -> (NodeSet, NodeSet) {
         let (nodes, storage) = (&self.state.nodes, &self.state.storage);
         let class = storage.classes.get(&claim.flavor.class);
-        let Some(class) = class.filter(|class| !matches!(class.provisioner.as_str(), "" | NO_PROVISIONER)) else {
+        let Some(class) = class.filter(|class| class.can_provision()) else {
             return Default::default();
         };
         let within = |topologies: &NodeSelector| nodes.matching_any(topologies);
@@ -138,7 +141,8 @@ impl<'a> Claims<'a> {
         }
         let mut roomy = NodeSet::default();
         let is_enough = |capacity: &&Arc<StorageCapacity>| capacity.largest_volume >= Some(claim.bytes);
-        for selector in storage.capacities_of(&class.name).filter(is_enough).filter_map(|c| c.nodes.as_ref()) {
+        for selector in storage.capacities_of(&class.name).filter(is_enough).filter_map(|c| c.nodes.as_ref())
+        {
             nodes.add_matching(selector, &mut roomy);
         }
         roomy.intersect(&allowed);
@@ -178,7 +182,8 @@ impl Binding<'_> {
             return Some((claim, Reason::NoVolumeToBind));
         }
         let plan = self.claims.assign(node);
-        let mut needed = self.provisionable.iter().filter(|(claim, _)| plan.provisions.iter().any(|c| c.key == claim.key));
+        let mut needed =
+            self.provisionable.iter().filter(|(claim, _)| plan.provisions.iter().any(|c| c.key == claim.key));
         needed.find_map(|(claim, (allowed, roomy))| match (allowed.contains(slot), roomy.contains(slot)) {
             (false, _) => Some((*claim, Reason::NoVolumeToBind)),
             (true, has_room) => (!has_room).then_some((*claim, Reason::NoStorageSpace)),
@@ -190,7 +195,10 @@ impl Binding<'_> {
         let Claims { state, bound, selected, waiting } = &self.claims;
         for claim in bound {
             let Some(volume) = self.claims.volume_of(claim) else { return NodeSet::default() };
-            volume.node_affinity.iter().for_each(|affinity| nodes.intersect(&state.nodes.matching_any(affinity)));
+            volume
+                .node_affinity
+                .iter()
+                .for_each(|affinity| nodes.intersect(&state.nodes.matching_any(affinity)));
         }
         for (_, name) in selected {
             nodes.intersect(&state.nodes.slot(name).into_iter().collect());
@@ -200,7 +208,9 @@ impl Binding<'_> {
         nodes.subtract(&sure);
         let is_ordinary = |claim: &&Arc<VolumeClaim>| state.storage.volumes_held_for(claim).next().is_none();
         if selected.is_empty() && waiting.iter().all(is_ordinary) && !nodes.is_empty() {
-            let shape = |c: &&Arc<VolumeClaim>| (c.flavor.clone(), c.bytes, c.access_modes.clone(), c.selector.clone());
+            let shape = |c: &&Arc<VolumeClaim>| {
+                (c.flavor.clone(), c.bytes, c.access_modes.clone(), c.selector.clone())
+            };
             let has_all = |slot| Some(self.claims.assign(state.nodes.get(slot)?).provisions.is_empty());
             let short = self.cache.0.failing(&waiting.iter().map(shape).collect(), state, &nodes, has_all);
             sure.unite(&nodes.minus(&short));
@@ -214,7 +224,9 @@ impl Binding<'_> {
 
     fn failures(&self, slot: Slot) -> impl Iterator<Item = (&VolumeClaim, Reason)> {
         let node = self.claims.state.nodes.get(slot);
-        node.into_iter().flat_map(move |node| [self.judge_bound(node), self.judge_unbound(slot, node)]).flatten()
+        node.into_iter()
+            .flat_map(move |node| [self.judge_bound(node), self.judge_unbound(slot, node)])
+            .flatten()
     }
 }
 

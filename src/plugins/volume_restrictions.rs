@@ -26,7 +26,9 @@ struct Restrictions<'a> {
 
 pub fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
     let storage = &cycle.state.storage;
-    let is_exclusive = |key: &Key| storage.claims.get(key).is_some_and(|c| c.access_modes.iter().any(|m| m == READ_WRITE_ONCE_POD));
+    let is_exclusive = |key: &Key| {
+        storage.claims.get(key).is_some_and(|c| c.access_modes.iter().any(|m| m == READ_WRITE_ONCE_POD))
+    };
     let mut exclusive: Vec<_> = named_claims(cycle.pod).filter(is_exclusive).collect();
     exclusive.sort_unstable();
     exclusive.dedup();
@@ -53,7 +55,9 @@ impl Restrictions<'_> {
 
 impl Filter for Restrictions<'_> {
     fn sift(&self, sieve: &mut Sieve) {
-        sieve.judge_each(&self.disk_users().flat_map(Counts::slots).collect(), |slot| self.judge(slot, Overlay::default()));
+        sieve.judge_each(&self.disk_users().flat_map(Counts::slots).collect(), |slot| {
+            self.judge(slot, Overlay::default())
+        });
         if self.exclusive_in_use > 0 {
             sieve.reject(self.cycle.state.nodes.live(), Reason::ClaimInUse);
         }

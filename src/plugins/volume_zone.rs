@@ -19,13 +19,23 @@ fn bound_volumes<'a>(cycle: &Cycle<'a>) -> Result<Vec<&'a Volume>, String> {
     let storage = &cycle.state.storage;
     let mut volumes = Vec::new();
     for key in named_claims(cycle.pod) {
-        let claim = storage.claims.get(&key).ok_or_else(|| format!("persistentvolumeclaim {:?} not found", key.name))?;
+        let claim = storage
+            .claims
+            .get(&key)
+            .ok_or_else(|| format!("persistentvolumeclaim {:?} not found", key.name))?;
         let class = &claim.flavor.class;
         match (&claim.volume_name, storage.classes.get(class)) {
             (Some(name), _) => {
-                volumes.push(&**storage.volumes().get(name).ok_or_else(|| format!("persistentvolume {name:?} not found"))?);
+                volumes.push(
+                    &**storage
+                        .volumes()
+                        .get(name)
+                        .ok_or_else(|| format!("persistentvolume {name:?} not found"))?,
+                );
             }
-            (None, _) if class.is_empty() => return Err("PersistentVolumeClaim had no pv name and storageClass name".into()),
+            (None, _) if class.is_empty() => {
+                return Err("PersistentVolumeClaim had no pv name and storageClass name".into());
+            }
             (None, None) => return Err(format!("storageclass.storage.k8s.io {class:?} not found")),
             (None, Some(class)) if class.waits_for_consumer => {}
             (None, Some(_)) => return Err("PersistentVolume had no name".into()),
@@ -45,7 +55,11 @@ struct Zones {
 pub fn prepare<'a>(cycle: &Cycle<'a>) -> Prepared<'a> {
     let nodes = &cycle.state.nodes;
     let matching = |key: &str, values: &[Str]| {
-        nodes.matching_all(&[Requirement { key: key.into(), operator: Operator::In, values: values.to_vec() }])
+        nodes.matching_all(&[Requirement {
+            key: key.into(),
+            operator: Operator::In,
+            values: values.to_vec(),
+        }])
     };
     let mut allowed: Option<NodeSet> = None;
     for volume in bound_volumes(cycle).ok()? {

@@ -73,9 +73,22 @@ fn authenticated(name: String, mut groups: Vec<String>) -> Value {
 }
 
 impl Access {
-    pub async fn new(settings: AccessSettings, authenticator: Api, authorizer: Api, complaints: Arc<Complaints>) -> anyhow::Result<Self> {
+    pub async fn new(
+        settings: AccessSettings,
+        authenticator: Api,
+        authorizer: Api,
+        complaints: Arc<Complaints>,
+    ) -> anyhow::Result<Self> {
         let (answers, reviews) = (Mutex::default(), Semaphore::new(MAX_REVIEWS));
-        let access = Self { settings, authenticator, authorizer, complaints, authorities: ArcSwap::default(), answers, reviews };
+        let access = Self {
+            settings,
+            authenticator,
+            authorizer,
+            complaints,
+            authorities: ArcSwap::default(),
+            answers,
+            reviews,
+        };
         // A lookup that may fail is left to the background, so that probes are answered at once.
         let published = match access.settings.tolerates_lookup_failure {
             true => Value::Null,
@@ -89,7 +102,10 @@ impl Access {
         if self.settings.skips_lookup {
             return Ok(Value::Null);
         }
-        self.authenticator.get(AUTHORITIES).await.or_else(|error| if error.code() == Some(404) { Ok(Value::Null) } else { Err(error) })
+        self.authenticator
+            .get(AUTHORITIES)
+            .await
+            .or_else(|error| if error.code() == Some(404) { Ok(Value::Null) } else { Err(error) })
     }
 
     /// A file named by a flag takes the place of what the cluster publishes.
@@ -99,7 +115,9 @@ impl Access {
             None => Ok(Authority::from_pem(entry(name).as_bytes())),
             Some(path) => {
                 let pem = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-                Authority::from_pem(&pem).map(Some).with_context(|| format!("{} holds no certificate", path.display()))
+                Authority::from_pem(&pem)
+                    .map(Some)
+                    .with_context(|| format!("{} holds no certificate", path.display()))
             }
         };
         let settings = &self.settings;
@@ -132,14 +150,22 @@ impl Access {
     }
 
     /// The `status` of a review, from the cache if it is fresh.
-    async fn review(&self, api: &Api, path: &str, spec: Value, ttl: impl Fn(&Value) -> Duration) -> Result<Value, ApiError> {
-        let (question, answers) = (spec.to_string(), || self.answers.lock().unwrap_or_else(PoisonError::into_inner));
+    async fn review(
+        &self,
+        api: &Api,
+        path: &str,
+        spec: Value,
+        ttl: impl Fn(&Value) -> Duration,
+    ) -> Result<Value, ApiError> {
+        let (question, answers) =
+            (spec.to_string(), || self.answers.lock().unwrap_or_else(PoisonError::into_inner));
         if let Some((status, _)) = answers().get(&question).filter(|(_, expiry)| Instant::now() < *expiry) {
             return Ok(status.clone());
         }
         let _permit = self.reviews.acquire().await;
         let reply = api.exchange(Method::POST, path, &json!({"spec": spec})).await;
-        let status = reply.inspect_err(|error| self.complaints.report("review a caller", error))?["status"].take();
+        let status =
+            reply.inspect_err(|error| self.complaints.report("review a caller", error))?["status"].take();
         let mut answers = answers();
         answers.retain(|_, (_, expiry)| Instant::now() < *expiry);
         if answers.len() < MAX_CACHED && question.len() <= MAX_QUESTION_BYTES {
@@ -152,7 +178,9 @@ impl Access {
         let authorities = self.authorities.load();
         let stated = |headers: &[String]| -> Vec<String> {
             let values = headers.iter().flat_map(|name| request.headers.get_all(name));
-            values.filter_map(|value| value.to_str().ok().filter(|text| !text.is_empty()).map(str::to_owned)).collect()
+            values
+                .filter_map(|value| value.to_str().ok().filter(|text| !text.is_empty()).map(str::to_owned))
+                .collect()
         };
         if let Some((name, _)) = authorities.proxy.as_ref().and_then(|proxy| proxy.subject(chain))
             && (authorities.proxy_names.is_empty() || authorities.proxy_names.contains(&name))
@@ -168,19 +196,32 @@ impl Access {
         if let Some(user) = self.certified(request, chain) {
             return Some(user);
         }
-        let credentials = request.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.trim().split_once(' '));
+        let credentials = request
+            .headers
+            .get(header::AUTHORIZATION)
+            .and_then(|value| value.to_str().ok()?.trim().split_once(' '));
         let Some((_, token)) = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) else {
-            return chain.is_empty().then(|| json!({"username": "system:anonymous", "groups": ["system:unauthenticated"]}));
+            return chain
+                .is_empty()
+                .then(|| json!({"username": "system:anonymous", "groups": ["system:unauthenticated"]}));
         };
-        let status = self.review(&self.authenticator, TOKEN_REVIEWS, json!({"token": token}), |_| self.settings.token_ttl).await.ok()?;
+        let status = self
+            .review(&self.authenticator, TOKEN_REVIEWS, json!({"token": token}), |_| self.settings.token_ttl)
+            .await
+            .ok()?;
         (status["authenticated"] == true).then(|| status["user"].clone())
     }
 
     pub(super) async fn check(&self, request: &Parts, chain: &[CertificateDer<'_>]) -> Result<(), Response> {
         let path = request.uri.path();
-        let user = self.authenticate(request, chain).await.ok_or_else(|| refusal(StatusCode::UNAUTHORIZED, "Unauthorized".into()))?;
-        let is_open = |open: &String| open.strip_suffix('*').map_or(open == path, |prefix| path.starts_with(prefix));
-        let is_master = user["groups"].as_array().is_some_and(|groups| groups.contains(&json!("system:masters")));
+        let user = self
+            .authenticate(request, chain)
+            .await
+            .ok_or_else(|| refusal(StatusCode::UNAUTHORIZED, "Unauthorized".into()))?;
+        let is_open =
+            |open: &String| open.strip_suffix('*').map_or(open == path, |prefix| path.starts_with(prefix));
+        let is_master =
+            user["groups"].as_array().is_some_and(|groups| groups.contains(&json!("system:masters")));
         if is_master || self.settings.open_paths.iter().any(is_open) {
             return Ok(());
         }
@@ -189,11 +230,19 @@ impl Access {
             "user": user["username"], "uid": user["uid"], "groups": user["groups"], "extra": user["extra"],
             "nonResourceAttributes": {"path": path, "verb": verb},
         });
-        let ttl = |status: &Value| if status["allowed"] == true { self.settings.allowed_ttl } else { self.settings.denied_ttl };
+        let ttl = |status: &Value| {
+            if status["allowed"] == true { self.settings.allowed_ttl } else { self.settings.denied_ttl }
+        };
         match self.review(&self.authorizer, ACCESS_REVIEWS, spec, ttl).await {
             Ok(status) if status["allowed"] == true => Ok(()),
-            Ok(_) => Err(refusal(StatusCode::FORBIDDEN, format!("forbidden: User {} cannot {verb} path {path:?}", user["username"]))),
-            Err(_) => Err(refusal(StatusCode::INTERNAL_SERVER_ERROR, "the caller's access could not be reviewed".into())),
+            Ok(_) => Err(refusal(
+                StatusCode::FORBIDDEN,
+                format!("forbidden: User {} cannot {verb} path {path:?}", user["username"]),
+            )),
+            Err(_) => Err(refusal(
+                StatusCode::INTERNAL_SERVER_ERROR,
+                "the caller's access could not be reviewed".into(),
+            )),
         }
     }
 }

@@ -4,12 +4,20 @@
 use std::sync::Arc;
 
 use rustls::client::danger::HandshakeSignatureValid;
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{
+    CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature,
+};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{DigitallySignedStruct, DistinguishedName, Error, RootCertStore, SignatureScheme};
+
+/// The provider that kube builds in. A second one would make its client panic.
+#[expect(deprecated, reason = "it lacks post-quantum key exchange, which no client requires")]
+pub fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
 
 #[derive(Debug)]
 pub struct AnyClient(pub WebPkiSupportedAlgorithms);
@@ -23,15 +31,30 @@ impl ClientCertVerifier for AnyClient {
         &[]
     }
 
-    fn verify_client_cert(&self, _: &CertificateDer<'_>, _: &[CertificateDer<'_>], _: UnixTime) -> Result<ClientCertVerified, Error> {
+    fn verify_client_cert(
+        &self,
+        _: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: UnixTime,
+    ) -> Result<ClientCertVerified, Error> {
         Ok(ClientCertVerified::assertion())
     }
 
-    fn verify_tls12_signature(&self, message: &[u8], leaf: &CertificateDer<'_>, signed: &DigitallySignedStruct) -> Result<HandshakeSignatureValid, Error> {
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
         verify_tls12_signature(message, leaf, signed, &self.0)
     }
 
-    fn verify_tls13_signature(&self, message: &[u8], leaf: &CertificateDer<'_>, signed: &DigitallySignedStruct) -> Result<HandshakeSignatureValid, Error> {
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
         verify_tls13_signature(message, leaf, signed, &self.0)
     }
 
@@ -47,7 +70,7 @@ impl Authority {
     pub fn from_pem(bundle: &[u8]) -> Option<Self> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(CertificateDer::pem_slice_iter(bundle).flatten());
-        WebPkiClientVerifier::builder(roots.into()).build().ok().map(Self)
+        WebPkiClientVerifier::builder_with_provider(roots.into(), provider()).build().ok().map(Self)
     }
 
     /// The common name and the organisations of a certificate that this authority vouches for.
@@ -56,6 +79,13 @@ impl Authority {
         self.0.verify_client_cert(leaf, intermediates, UnixTime::now()).ok()?;
         let (_, parsed) = x509_parser::parse_x509_certificate(leaf).ok()?;
         let name = parsed.subject().iter_common_name().next()?.as_str().ok()?.to_owned();
-        Some((name, parsed.subject().iter_organization().filter_map(|group| group.as_str().ok().map(str::to_owned)).collect()))
+        Some((
+            name,
+            parsed
+                .subject()
+                .iter_organization()
+                .filter_map(|group| group.as_str().ok().map(str::to_owned))
+                .collect(),
+        ))
     }
 }

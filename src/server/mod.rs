@@ -73,8 +73,12 @@ impl Server {
                 let (server, place) = (Arc::clone(&server), Arc::clone(&places).acquire_owned().await);
                 oldest_first.push_back(tasks.spawn(async move {
                     let _place = place;
-                    let Some((tls, _)) = &server.secure else { return server.converse(stream, Arc::default()).await };
-                    if let Ok(Ok(stream)) = tokio::time::timeout(SLOW_CLIENT, tls.acceptor().accept(stream)).await {
+                    let Some((tls, _)) = &server.secure else {
+                        return server.converse(stream, Arc::default()).await;
+                    };
+                    if let Ok(Ok(stream)) =
+                        tokio::time::timeout(SLOW_CLIENT, tls.acceptor().accept(stream)).await
+                    {
                         let chain = stream.get_ref().1.peer_certificates().unwrap_or_default().into();
                         server.converse(stream, chain).await;
                     }
@@ -84,7 +88,11 @@ impl Server {
         tokio::join!(upkeep, accept);
     }
 
-    async fn converse(self: Arc<Self>, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, chain: Arc<[CertificateDer<'static>]>) {
+    async fn converse(
+        self: Arc<Self>,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        chain: Arc<[CertificateDer<'static>]>,
+    ) {
         let mut builder = Builder::new(TokioExecutor::new());
         builder.http1().timer(TokioTimer::new()).header_read_timeout(SLOW_CLIENT);
         builder.http2().max_concurrent_streams(self.max_streams);

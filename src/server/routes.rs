@@ -45,7 +45,8 @@ fn verdict(probe: &str, mut checks: Vec<Check>, query: &str) -> Response {
         None => format!("[+]{name} ok\n"),
         Some(fault) => format!("[-]{name} failed: {fault}\n"),
     });
-    let (status, outcome) = if has_failed { (StatusCode::INTERNAL_SERVER_ERROR, "failed") } else { (StatusCode::OK, "passed") };
+    let (status, outcome) =
+        if has_failed { (StatusCode::INTERNAL_SERVER_ERROR, "failed") } else { (StatusCode::OK, "passed") };
     reply(status, TEXT, format!("{}{probe} check {outcome}\n", lines.collect::<String>()))
 }
 
@@ -56,9 +57,14 @@ impl Routes {
         let path = uri.path().trim_start_matches('/');
         match path.split_once('/').unwrap_or((path, "")) {
             (probe @ ("healthz" | "livez" | "readyz"), only) => {
-                let mut checks = if probe == "readyz" { self.health.readiness() } else { self.health.liveness() };
+                let mut checks =
+                    if probe == "readyz" { self.health.readiness() } else { self.health.liveness() };
                 checks.retain(|(name, _)| only.is_empty() || *name == only);
-                if checks.is_empty() { not_found() } else { verdict(probe, checks, uri.query().unwrap_or_default()) }
+                if checks.is_empty() {
+                    not_found()
+                } else {
+                    verdict(probe, checks, uri.query().unwrap_or_default())
+                }
             }
             ("metrics", "") => {
                 let mut families = self.metrics.gather();
@@ -75,7 +81,10 @@ impl Routes {
             ("configz", "") if is_secure => {
                 let mut config = self.config.clone();
                 for extender in config["extenders"].as_array_mut().into_iter().flatten() {
-                    extender.pointer_mut("/tlsConfig/keyData").into_iter().for_each(|key| *key = json!("REDACTED"));
+                    extender
+                        .pointer_mut("/tlsConfig/keyData")
+                        .into_iter()
+                        .for_each(|key| *key = json!("REDACTED"));
                 }
                 reply(StatusCode::OK, "application/json", json!({"componentconfig": config}).to_string())
             }
@@ -84,10 +93,20 @@ impl Routes {
     }
 
     fn slis(&self) -> String {
-        let mut text = String::from("# HELP kubernetes_healthcheck 1 while a check passes.\n# TYPE kubernetes_healthcheck gauge\n");
-        for (probe, checks) in [("healthz", self.health.liveness()), ("livez", self.health.liveness()), ("readyz", self.health.readiness())] {
+        let mut text = String::from(
+            "# HELP kubernetes_healthcheck 1 while a check passes.\n# TYPE kubernetes_healthcheck gauge\n",
+        );
+        for (probe, checks) in [
+            ("healthz", self.health.liveness()),
+            ("livez", self.health.liveness()),
+            ("readyz", self.health.readiness()),
+        ] {
             for (name, fault) in checks {
-                let _ = writeln!(text, "kubernetes_healthcheck{{name=\"{name}\",type=\"{probe}\"}} {}", u8::from(fault.is_none()));
+                let _ = writeln!(
+                    text,
+                    "kubernetes_healthcheck{{name=\"{name}\",type=\"{probe}\"}} {}",
+                    u8::from(fault.is_none())
+                );
             }
         }
         text

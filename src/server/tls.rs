@@ -8,12 +8,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use arc_swap::ArcSwap;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ServerConfig, version};
 use tokio_rustls::TlsAcceptor;
 
-use super::certificates::AnyClient;
+use super::certificates::{AnyClient, provider};
 
 const RELOAD_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -42,25 +43,38 @@ fn self_signed() -> Result<Pems> {
 }
 
 fn read(files: &[PathBuf; 2]) -> Result<Pems> {
-    let [certificate, key] = files.each_ref().map(|path| std::fs::read(path).with_context(|| format!("cannot read {}", path.display())));
+    let [certificate, key] = files
+        .each_ref()
+        .map(|path| std::fs::read(path).with_context(|| format!("cannot read {}", path.display())));
     Ok([certificate?, key?])
 }
 
 impl TlsSettings {
     fn server_config(&self, [certificate, key]: &Pems) -> Result<ServerConfig> {
-        let mut provider = rustls::crypto::ring::default_provider();
+        let mut provider = CryptoProvider::clone(&provider());
         // As in Go, the list does not apply to TLS 1.3.
-        let is_listed = |name: String| self.cipher_suites.iter().any(|listed| name == *listed || name == format!("{listed}_SHA256"));
-        provider.cipher_suites.retain(|s| self.cipher_suites.is_empty() || s.tls13().is_some() || is_listed(format!("{:?}", s.suite())));
+        let is_listed = |name: String| {
+            self.cipher_suites.iter().any(|listed| name == *listed || name == format!("{listed}_SHA256"))
+        };
+        provider.cipher_suites.retain(|s| {
+            self.cipher_suites.is_empty() || s.tls13().is_some() || is_listed(format!("{:?}", s.suite()))
+        });
         let has_tls12 = provider.cipher_suites.iter().any(|suite| suite.tls13().is_none());
-        ensure!(has_tls12 || self.needs_tls13, "--tls-cipher-suites names no ECDHE suite with AES-GCM or ChaCha20, and no other is implemented");
+        ensure!(
+            has_tls12 || self.needs_tls13,
+            "--tls-cipher-suites names no ECDHE suite with AES-GCM or ChaCha20, and no other is implemented"
+        );
         let versions = if self.needs_tls13 { &[&version::TLS13][..] } else { rustls::ALL_VERSIONS };
-        let chain = CertificateDer::pem_slice_iter(certificate).collect::<Result<_, _>>().context("the certificate is not PEM")?;
+        let chain = CertificateDer::pem_slice_iter(certificate)
+            .collect::<Result<_, _>>()
+            .context("the certificate is not PEM")?;
         let key = PrivateKeyDer::from_pem_slice(key).ok().context("the key file holds no PEM private key")?;
         let verifier = Arc::new(AnyClient(provider.signature_verification_algorithms));
-        let builder = ServerConfig::builder_with_provider(provider.into()).with_protocol_versions(versions)?;
+        let builder =
+            ServerConfig::builder_with_provider(provider.into()).with_protocol_versions(versions)?;
         let mut config = builder.with_client_cert_verifier(verifier).with_single_cert(chain, key)?;
-        config.alpn_protocols = self.allows_http2.then(|| b"h2".to_vec()).into_iter().chain([b"http/1.1".to_vec()]).collect();
+        config.alpn_protocols =
+            self.allows_http2.then(|| b"h2".to_vec()).into_iter().chain([b"http/1.1".to_vec()]).collect();
         Ok(config)
     }
 }
@@ -70,10 +84,12 @@ impl Tls {
         if let (None, Some(folder)) = (&settings.files, &settings.folder) {
             let files = ["kube-scheduler.crt", "kube-scheduler.key"].map(|name| folder.join(name));
             if !files.iter().any(|file| file.exists()) {
-                std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
+                std::fs::create_dir_all(folder)
+                    .with_context(|| format!("cannot create {}", folder.display()))?;
                 for (path, pem) in files.iter().zip(self_signed()?) {
                     let file = std::fs::File::options().write(true).create_new(true).mode(0o600).open(path);
-                    file.and_then(|mut file| file.write_all(&pem)).with_context(|| format!("cannot write {}", path.display()))?;
+                    file.and_then(|mut file| file.write_all(&pem))
+                        .with_context(|| format!("cannot write {}", path.display()))?;
                 }
             }
             settings.files = Some(files);

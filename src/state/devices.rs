@@ -58,21 +58,31 @@ impl Devices {
             Reach::AllNodes => true,
         };
         let near = self.slices_by_node.get(&Some(node.name.clone())).chain(self.slices_by_node.get(&None));
-        let mut ids: Vec<_> = near.filter_map(|name| self.slices.get(name)).filter(|s| reaches(s)).map(|s| &s.pool).collect();
+        let mut ids: Vec<_> =
+            near.filter_map(|name| self.slices.get(name)).filter(|s| reaches(s)).map(|s| &s.pool).collect();
         ids.sort_unstable();
         ids.dedup();
         let pools = ids.into_iter().map(|id| {
             let newest = self.slices_of(id).iter().map(|slice| slice.generation).max();
             let current = || self.slices_of(id).iter().filter(|slice| Some(slice.generation) == newest);
             let is_complete = current().next().is_some_and(|slice| slice.slices_in_pool == current().count());
-            VisiblePool { id, slices: current().map(|slice| &**slice).filter(|slice| reaches(slice)).collect(), is_complete }
+            VisiblePool {
+                id,
+                slices: current().map(|slice| &**slice).filter(|slice| reaches(slice)).collect(),
+                is_complete,
+            }
         });
         pools.filter(|pool| !pool.slices.is_empty()).collect()
     }
 
-    pub(super) fn set_slice(&mut self, name: &Str, new: Option<Arc<DeviceSlice>>) -> Option<Arc<DeviceSlice>> {
+    pub(super) fn set_slice(
+        &mut self,
+        name: &Str,
+        new: Option<Arc<DeviceSlice>>,
+    ) -> Option<Arc<DeviceSlice>> {
         let old = self.slices.set(name.clone(), new.clone());
-        for (slice, is_present) in old.iter().map(|old| (old, false)).chain(new.iter().map(|new| (new, true))) {
+        for (slice, is_present) in old.iter().map(|old| (old, false)).chain(new.iter().map(|new| (new, true)))
+        {
             let node = if let Reach::Node(node) = &slice.reach { Some(node.clone()) } else { None };
             self.slices_by_node.set(node, name.clone(), is_present);
             let pool = self.pools.get_or_insert_with(slice.pool.clone(), Vec::new);
@@ -108,7 +118,10 @@ impl Devices {
 
     pub(super) fn set_claim(&mut self, key: Key, new: Option<Arc<DeviceClaim>>) -> Vec<PoolId> {
         let old = self.claims.set(key, new.clone());
-        self.rehold(old.as_ref().and_then(|c| c.allocation.as_ref()), new.as_ref().and_then(|c| c.allocation.as_ref()))
+        self.rehold(
+            old.as_ref().and_then(|c| c.allocation.as_ref()),
+            new.as_ref().and_then(|c| c.allocation.as_ref()),
+        )
     }
 
     pub(super) fn reserve(&mut self, claim: Key, allocation: Option<Arc<Allocation>>) -> Vec<PoolId> {

@@ -18,7 +18,9 @@ pub struct Groupings {
 fn anchor(key: &Key, selector: &Selector) -> Anchor {
     let pairs = selector.requirements().iter().filter(|r| r.operator == Operator::In && r.values.len() == 1);
     // Picking by hash keeps a label that a whole namespace shares from gathering every selector.
-    let pair = pairs.map(|r| Anchor::label(&r.key, &r.values[0])).min_by_key(|pair| crate::model::hash_of((pair, key)));
+    let pair = pairs
+        .map(|r| Anchor::label(&r.key, &r.values[0]))
+        .min_by_key(|pair| crate::model::hash_of((pair, key)));
     pair.unwrap_or(Anchor::EVERYTHING).within(Anchor::namespace(&key.namespace))
 }
 
@@ -43,7 +45,9 @@ impl Groupings {
             return false;
         }
         for (service, is_present) in [(old, false), (new, true)] {
-            if let Some(service) = service.filter(|service| kind == Kind::Service && !service.selector.is_empty()) {
+            if let Some(service) =
+                service.filter(|service| kind == Kind::Service && !service.selector.is_empty())
+            {
                 self.services_by_anchor.set(anchor(&key, &service.selector), key.clone(), is_present);
             }
         }
@@ -74,7 +78,9 @@ impl Groupings {
         let services = Anchor::all_of(&pod.key.namespace, &pod.labels)
             .flat_map(|anchor| self.services_by_anchor.get(&anchor))
             .filter_map(|key| self.selectors.get(&(Kind::Service, key.clone())))
-            .filter(|service| service.key.namespace == pod.key.namespace && service.selector.matches(&pod.labels));
+            .filter(|service| {
+                service.key.namespace == pod.key.namespace && service.selector.matches(&pod.labels)
+            });
         let controller = pod.controller.as_ref().and_then(|owner| {
             let kind = Kind::find(&owner.api_version, &owner.kind).filter(|kind| *kind != Kind::Service)?;
             self.selectors.get(&(kind, pod.key.sibling(&owner.name)))

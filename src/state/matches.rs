@@ -51,7 +51,8 @@ impl Matches {
 
     fn covers_labels(&self, query: &PodQuery, namespace: &Str, labels: &Labels) -> bool {
         let namespace_matches = |selector: &Selector| {
-            selector.is_empty() || selector.matches(self.namespaces.get(namespace).unwrap_or(&Labels::default()))
+            selector.is_empty()
+                || selector.matches(self.namespaces.get(namespace).unwrap_or(&Labels::default()))
         };
         query.matches(namespace, labels, namespace_matches)
     }
@@ -62,7 +63,8 @@ impl Matches {
     }
 
     fn counts_group(&self, query: &PodQuery, group: &Group) -> bool {
-        !(query.skips_terminating && group.is_terminating) && self.covers_labels(query, &group.namespace, &group.labels)
+        !(query.skips_terminating && group.is_terminating)
+            && self.covers_labels(query, &group.namespace, &group.labels)
     }
 
     /// Anchors of which every matching pod has exactly one, chosen so that few other pods have any.
@@ -70,27 +72,34 @@ impl Matches {
         let of_matcher = |matcher: &Matcher| {
             let Some(selector) = &matcher.selector else { return Anchors::new() };
             let scopes: Anchors = match matcher.namespace_selector {
-                None if matcher.namespaces.len() <= 8 => matcher.namespaces.iter().map(|n| Anchor::namespace(n)).collect(),
+                None if matcher.namespaces.len() <= 8 => {
+                    matcher.namespaces.iter().map(|n| Anchor::namespace(n)).collect()
+                }
                 _ => [Anchor::EVERYTHING].into_iter().collect(),
             };
-            let listed = selector.requirements().iter().filter(|requirement| requirement.operator == Operator::In);
-            let choices = listed.filter(|requirement| requirement.values.len() * scopes.len() <= MAX_ANCHORS).map(|r| {
-                let pairs = r.values.iter().map(|value| Anchor::label(&r.key, value));
-                let mut anchors = Anchors::new();
-                for anchor in pairs.flat_map(|pair| scopes.iter().map(move |scope| pair.within(*scope))) {
-                    if !anchors.contains(&anchor) {
-                        anchors.push(anchor);
+            let listed =
+                selector.requirements().iter().filter(|requirement| requirement.operator == Operator::In);
+            let choices = listed
+                .filter(|requirement| requirement.values.len() * scopes.len() <= MAX_ANCHORS)
+                .map(|r| {
+                    let pairs = r.values.iter().map(|value| Anchor::label(&r.key, value));
+                    let mut anchors = Anchors::new();
+                    for anchor in pairs.flat_map(|pair| scopes.iter().map(move |scope| pair.within(*scope))) {
+                        if !anchors.contains(&anchor) {
+                            anchors.push(anchor);
+                        }
                     }
-                }
-                anchors
-            });
+                    anchors
+                });
             choices.min_by_key(|anchors| self.crowding(anchors)).unwrap_or_else(|| scopes.clone())
         };
         query.matchers.iter().map(of_matcher).min_by_key(|anchors| self.crowding(anchors)).unwrap_or_default()
     }
 
     fn crowding(&self, anchors: &Anchors) -> usize {
-        let filed = |a| self.groups_by_anchor.count(a) + self.trackers_by_anchor.count(a) + self.terms_by_anchor.count(a);
+        let filed = |a| {
+            self.groups_by_anchor.count(a) + self.trackers_by_anchor.count(a) + self.terms_by_anchor.count(a)
+        };
         anchors.iter().map(filed).sum()
     }
 
@@ -124,7 +133,9 @@ impl Matches {
     pub fn track(&mut self, query: &Query, budget: usize) {
         match self.trackers.get(query) {
             Some(tracker) if tracker.is_recently_used => {}
-            Some(_) => self.trackers.get_mut(query).into_iter().for_each(|tracker| tracker.is_recently_used = true),
+            Some(_) => {
+                self.trackers.get_mut(query).into_iter().for_each(|tracker| tracker.is_recently_used = true)
+            }
             None => {
                 while self.tracker_bytes > budget {
                     self.drop_idle_trackers();
@@ -176,7 +187,8 @@ impl Matches {
         }
         if !self.trackers.is_empty() {
             let candidates = anchors().flat_map(|anchor| self.trackers_by_anchor.get(&anchor));
-            let touched: SmallVec<[Query; 4]> = candidates.filter(|query| self.counts_group(query, &group)).cloned().collect();
+            let touched: SmallVec<[Query; 4]> =
+                candidates.filter(|query| self.counts_group(query, &group)).cloned().collect();
             for query in touched {
                 let Some(tracker) = self.trackers.get_mut(&query) else { continue };
                 self.tracker_bytes -= bytes_of(&tracker.counts);

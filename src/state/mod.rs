@@ -118,7 +118,11 @@ impl State {
     }
 
     fn shift(&mut self, slot: Slot, pod: &Arc<Pod>, by: i32) {
-        if by > 0 { self.nodes.add_resident(slot, pod) } else { self.nodes.remove_resident(slot, pod) }
+        if by > 0 {
+            self.nodes.add_resident(slot, pod)
+        } else {
+            self.nodes.remove_resident(slot, pod)
+        }
         self.placed = self.placed.saturating_add_signed(by as isize);
         let peers = self.priorities.entry(pod.priority).or_default();
         *peers += by;

@@ -5,7 +5,10 @@ use std::sync::Arc;
 
 use super::collections::{ChangeLog, CowMap, CowVec, NodeSet, Slot, SlotSet};
 use super::{Ledger, Topology};
-use crate::model::{Interned, Node, NodeAffinity, NodeSelector, NodeTerm, Operator, Pod, Requirement, Resources, Selector, Str, Taint};
+use crate::model::{
+    Interned, Node, NodeAffinity, NodeSelector, NodeTerm, Operator, Pod, Requirement, Resources, Selector,
+    Str, Taint,
+};
 
 /// A pod on a node. The copied fields let preemption walk a node without following pointers.
 #[derive(Clone)]
@@ -139,7 +142,10 @@ impl Nodes {
     pub fn add_matching(&self, selector: &Selector, nodes: &mut NodeSet) {
         match selector.requirements() {
             [Requirement { key, operator: Operator::In, values }] => {
-                values.iter().filter_map(|value| self.topology(key).nodes_with(value)).for_each(|set| set.add_to(nodes));
+                values
+                    .iter()
+                    .filter_map(|value| self.topology(key).nodes_with(value))
+                    .for_each(|set| set.add_to(nodes));
             }
             requirements => nodes.unite(&self.matching_all(requirements)),
         }
@@ -257,7 +263,8 @@ impl Nodes {
 
     fn seat(&mut self, slot: Slot, pod: &Arc<Pod>) {
         let residents = Arc::make_mut(&mut self.rows.get_mut(slot).residents);
-        let at = residents.partition_point(|other| (Reverse(other.priority), other.start_time) <= pod.importance());
+        let at = residents
+            .partition_point(|other| (Reverse(other.priority), other.start_time) <= pod.importance());
         let Resources { cpu, memory, .. } = pod.demand.requests;
         let (priority, start_time) = (pod.priority, pod.start_time);
         residents.insert(at, Resident { priority, start_time, cpu, memory, pod: Arc::clone(pod) });

@@ -40,9 +40,15 @@ impl State {
     /// For the kinds that the scheduler writes: whether the stored object is newer, if there is one.
     pub fn holds_newer(&self, object: &Object) -> Option<bool> {
         Some(match object {
-            Object::Volume(new) => is_older(&new.resource_version, &self.storage.volumes().get(&new.name)?.resource_version),
-            Object::VolumeClaim(new) => is_older(&new.resource_version, &self.storage.claims.get(&new.key)?.resource_version),
-            Object::DeviceClaim(new) => is_older(&new.resource_version, &self.devices.claims().get(&new.key)?.resource_version),
+            Object::Volume(new) => {
+                is_older(&new.resource_version, &self.storage.volumes().get(&new.name)?.resource_version)
+            }
+            Object::VolumeClaim(new) => {
+                is_older(&new.resource_version, &self.storage.claims.get(&new.key)?.resource_version)
+            }
+            Object::DeviceClaim(new) => {
+                is_older(&new.resource_version, &self.devices.claims().get(&new.key)?.resource_version)
+            }
             _ => return None,
         })
     }
@@ -62,7 +68,9 @@ impl State {
         }
         let is_changed = match kind {
             Kind::Node | Kind::Pod => false,
-            Kind::Namespace => self.matches.set_namespace(key.name, given!(Namespace).map(|n| n.labels.clone())),
+            Kind::Namespace => {
+                self.matches.set_namespace(key.name, given!(Namespace).map(|n| n.labels.clone()))
+            }
             Kind::Service | Kind::ReplicationController | Kind::ReplicaSet | Kind::StatefulSet => {
                 let grouping = if let Some(Object::Grouping(_, inner)) = object { Some(inner) } else { None };
                 self.groupings.set(kind, key, grouping)
@@ -116,7 +124,8 @@ impl State {
             return;
         }
         let Some(labels) = volume_labels(volume) else { return self.supply_log.touch_all() };
-        for nodes in labels.into_iter().filter_map(|(key, value)| self.nodes.topology(key).nodes_with(value)) {
+        for nodes in labels.into_iter().filter_map(|(key, value)| self.nodes.topology(key).nodes_with(value))
+        {
             nodes.iter().for_each(|slot| self.supply_log.touch(slot, self.nodes.len()));
         }
     }
@@ -140,7 +149,11 @@ impl State {
 
     fn touch_reach(&mut self, reach: &Reach) {
         match reach {
-            Reach::Node(name) => self.nodes.slot(name).into_iter().for_each(|slot| self.supply_log.touch(slot, self.nodes.len())),
+            Reach::Node(name) => self
+                .nodes
+                .slot(name)
+                .into_iter()
+                .for_each(|slot| self.supply_log.touch(slot, self.nodes.len())),
             Reach::Selected(_) | Reach::AllNodes => self.supply_log.touch_all(),
         }
     }

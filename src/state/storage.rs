@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::collections::{Counts, CowMap, CowVec, MultiMap, Slot, Usage};
 use crate::model::{
-    Anchor, CsiDriver, CsiNode, Disk, DiskKind, HOSTNAME_LABEL, Key, Node, NodeTerm, Operator, Pod, Requirement,
-    StorageCapacity, StorageClass, Str, Volume, VolumeAttachment, VolumeClaim,
+    Anchor, CsiDriver, CsiNode, Disk, DiskKind, HOSTNAME_LABEL, Key, Node, NodeTerm, Operator, Pod,
+    Requirement, StorageCapacity, StorageClass, Str, Volume, VolumeAttachment, VolumeClaim,
 };
 
 /// Free volumes by size and name.
@@ -108,9 +108,16 @@ impl Storage {
     }
 
     /// The smallest free volume of a class that the node may be able to use and that passes the test.
-    pub fn smallest_free(&self, class: &Str, node: &Node, bytes: i64, test: impl Fn(&Volume) -> bool) -> Option<&Arc<Volume>> {
+    pub fn smallest_free(
+        &self,
+        class: &Str,
+        node: &Node,
+        bytes: i64,
+        test: impl Fn(&Volume) -> bool,
+    ) -> Option<&Arc<Volume>> {
         let scope = Anchor::namespace(class);
-        let anchors = node.labels.iter().map(|(key, value)| Anchor::label(key, value)).chain([Anchor::EVERYTHING]);
+        let anchors =
+            node.labels.iter().map(|(key, value)| Anchor::label(key, value)).chain([Anchor::EVERYTHING]);
         anchors
             .filter_map(|anchor| self.shelves.get(&anchor.within(scope)))
             .filter_map(|shelf| shelf.range((bytes, Str::default())..).find(|(_, volume)| test(volume)))
@@ -120,7 +127,11 @@ impl Storage {
 
     fn index_volume(&mut self, name: &Str, is_present: bool) {
         let Some(volume) = self.volumes.get(name).cloned() else { return };
-        let holder = volume.claim.as_ref().map(|claim| claim.key()).or_else(|| self.reserved_volumes.get(name).cloned());
+        let holder = volume
+            .claim
+            .as_ref()
+            .map(|claim| claim.key())
+            .or_else(|| self.reserved_volumes.get(name).cloned());
         if let Some(claim) = holder {
             return self.volumes_by_claim.set(claim, name.clone(), is_present);
         }
@@ -130,7 +141,8 @@ impl Storage {
         let anchors = volume_labels(&volume).map_or(vec![Anchor::EVERYTHING], |labels| {
             labels.into_iter().map(|(key, value)| Anchor::label(key, value)).collect()
         });
-        for anchor in anchors.into_iter().map(|anchor| anchor.within(Anchor::namespace(&volume.flavor.class))) {
+        for anchor in anchors.into_iter().map(|anchor| anchor.within(Anchor::namespace(&volume.flavor.class)))
+        {
             let shelf = Arc::make_mut(self.shelves.get_or_insert_with(anchor, Arc::default));
             let place = (volume.bytes, name.clone());
             drop(if is_present { shelf.insert(place, Arc::clone(&volume)) } else { shelf.remove(&place) });

@@ -136,7 +136,11 @@ impl DomainCounts<'_> {
     }
 
     fn members(&self, key: usize) -> Cow<'_, SlotSet> {
-        if self.is_per_node { Cow::Owned(SlotSet::One(key as u32)) } else { Cow::Borrowed(&self.topology.members[key]) }
+        if self.is_per_node {
+            Cow::Owned(SlotSet::One(key as u32))
+        } else {
+            Cow::Borrowed(&self.topology.members[key])
+        }
     }
 
     /// Adds the nodes of each domain whose count is not zero and passes the test.
@@ -159,7 +163,10 @@ impl DomainCounts<'_> {
 }
 
 /// Groups entries by count. `add` puts an entry's nodes into its group.
-pub fn layers(entries: impl Iterator<Item = (usize, i64)>, add: impl Fn(usize, &mut NodeSet)) -> Vec<(i64, NodeSet)> {
+pub fn layers(
+    entries: impl Iterator<Item = (usize, i64)>,
+    add: impl Fn(usize, &mut NodeSet),
+) -> Vec<(i64, NodeSet)> {
     let mut layers: Vec<(i64, NodeSet)> = Vec::new();
     for (key, count) in entries {
         let at = layers.binary_search_by_key(&count, |(known, _)| *known).unwrap_or_else(|at| {

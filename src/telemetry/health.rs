@@ -36,6 +36,11 @@ impl Health {
         (facts.heartbeat, facts.is_synced, facts.is_leading) = (Some(Instant::now()), is_synced, is_leading);
     }
 
+    /// A standby that starts no watches until it leads has nothing to wait for.
+    pub fn stand_by(&self) {
+        self.facts().is_synced = true;
+    }
+
     pub fn set_watch(&self, kind: Kind, is_working: bool) {
         if is_working {
             self.facts().broken_since.remove(&kind);
@@ -66,7 +71,8 @@ impl Health {
 
     fn checks(&self, grace: Duration) -> Vec<Check> {
         let facts = self.facts();
-        let broken = facts.broken_since.iter().filter(|(_, since)| facts.is_synced && since.elapsed() > grace);
+        let broken =
+            facts.broken_since.iter().filter(|(_, since)| facts.is_synced && since.elapsed() > grace);
         let broken: Vec<_> = broken.map(|(kind, _)| kind.plural()).collect();
         let is_stuck = facts.heartbeat.is_some_and(|beat| beat.elapsed() > PATIENCE);
         vec![

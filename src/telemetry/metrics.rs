@@ -5,8 +5,8 @@ use std::time::Duration;
 use prometheus::core::Collector;
 use prometheus::proto::MetricFamily;
 use prometheus::{
-    Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder,
-    exponential_buckets,
+    Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
+    TextEncoder, exponential_buckets,
 };
 
 use crate::config::{Plugin, Point};
@@ -68,7 +68,13 @@ impl Builder {
         self.add(IntGaugeVec::new(Opts::new(name, help), labels))
     }
 
-    fn histograms(&self, name: &str, help: &str, labels: &[&str], buckets: Vec<f64>) -> prometheus::Result<HistogramVec> {
+    fn histograms(
+        &self,
+        name: &str,
+        help: &str,
+        labels: &[&str],
+        buckets: Vec<f64>,
+    ) -> prometheus::Result<HistogramVec> {
         self.add(HistogramVec::new(HistogramOpts::new(name, help).buckets(buckets), labels))
     }
 
@@ -86,7 +92,20 @@ fn result_label(result: AttemptResult) -> &'static str {
 }
 
 fn point_label(point: Point) -> &'static str {
-    ["PreEnqueue", "QueueSort", "PreFilter", "Filter", "PostFilter", "PreScore", "Score", "Reserve", "Permit", "PreBind", "Bind", "PostBind"][point as usize]
+    [
+        "PreEnqueue",
+        "QueueSort",
+        "PreFilter",
+        "Filter",
+        "PostFilter",
+        "PreScore",
+        "Score",
+        "Reserve",
+        "Permit",
+        "PreBind",
+        "Bind",
+        "PostBind",
+    ][point as usize]
 }
 
 pub fn encode(families: &[MetricFamily]) -> String {
@@ -98,36 +117,122 @@ impl Metrics {
         let b = Builder(Registry::new());
         #[cfg(target_os = "linux")]
         b.0.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
-        b.gauges("berth_build_info", "Always 1.", &["version"])?.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
+        b.gauges("berth_build_info", "Always 1.", &["version"])?
+            .with_label_values(&[env!("CARGO_PKG_VERSION")])
+            .set(1);
         let doubling = |start, count| exponential_buckets(start, 2.0, count);
         let rest = || vec![0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 15.0, 30.0, 60.0];
         let by_result = ["result", "profile"];
         let metrics = Self {
-            attempts: b.counters("scheduler_schedule_attempts_total", "Attempts to schedule a pod.", &by_result)?,
-            attempt_duration: b.histograms("scheduler_scheduling_attempt_duration_seconds", "An attempt and its binding.", &by_result, doubling(0.001, 15)?)?,
+            attempts: b.counters(
+                "scheduler_schedule_attempts_total",
+                "Attempts to schedule a pod.",
+                &by_result,
+            )?,
+            attempt_duration: b.histograms(
+                "scheduler_scheduling_attempt_duration_seconds",
+                "An attempt and its binding.",
+                &by_result,
+                doubling(0.001, 15)?,
+            )?,
             pending: b.gauges("scheduler_pending_pods", "Pods in each queue.", &["queue"])?,
-            incoming: b.counters("scheduler_queue_incoming_pods_total", "Pods that entered each queue, by cause.", &["queue", "event"])?,
-            attempts_per_pod: b.histogram("scheduler_pod_scheduling_attempts", "Attempts that a bound pod took.", doubling(1.0, 5)?)?,
-            preemption_attempts: b.add(IntCounter::new("scheduler_preemption_attempts_total", "Attempts that considered preemption."))?,
-            preemption_victims: b.histogram("scheduler_preemption_victims", "Victims of each preemption.", doubling(1.0, 7)?)?,
-            extension_points: b.histograms("scheduler_framework_extension_point_duration_seconds", "All plugins at an extension point.", &["extension_point", "status", "profile"], doubling(0.0001, 12)?)?,
-            sli_duration: b.histograms("scheduler_pod_scheduling_sli_duration_seconds", "From a pod's first attempt to its binding.", &["attempts"], doubling(0.01, 20)?)?,
-            algorithm_duration: b.histogram("scheduler_scheduling_algorithm_duration_seconds", "Filtering and scoring.", doubling(0.001, 15)?)?,
-            plugin_duration: b.histograms("scheduler_plugin_execution_duration_seconds", "One plugin at an extension point, over all nodes.", &["plugin", "extension_point", "status"], exponential_buckets(0.00001, 1.5, 20)?)?,
-            unschedulable: b.gauges("scheduler_unschedulable_pods", "Parked pods that each plugin rejected.", &["plugin", "profile"])?,
+            incoming: b.counters(
+                "scheduler_queue_incoming_pods_total",
+                "Pods that entered each queue, by cause.",
+                &["queue", "event"],
+            )?,
+            attempts_per_pod: b.histogram(
+                "scheduler_pod_scheduling_attempts",
+                "Attempts that a bound pod took.",
+                doubling(1.0, 5)?,
+            )?,
+            preemption_attempts: b.add(IntCounter::new(
+                "scheduler_preemption_attempts_total",
+                "Attempts that considered preemption.",
+            ))?,
+            preemption_victims: b.histogram(
+                "scheduler_preemption_victims",
+                "Victims of each preemption.",
+                doubling(1.0, 7)?,
+            )?,
+            extension_points: b.histograms(
+                "scheduler_framework_extension_point_duration_seconds",
+                "All plugins at an extension point.",
+                &["extension_point", "status", "profile"],
+                doubling(0.0001, 12)?,
+            )?,
+            sli_duration: b.histograms(
+                "scheduler_pod_scheduling_sli_duration_seconds",
+                "From a pod's first attempt to its binding.",
+                &["attempts"],
+                doubling(0.01, 20)?,
+            )?,
+            algorithm_duration: b.histogram(
+                "scheduler_scheduling_algorithm_duration_seconds",
+                "Filtering and scoring.",
+                doubling(0.001, 15)?,
+            )?,
+            plugin_duration: b.histograms(
+                "scheduler_plugin_execution_duration_seconds",
+                "One plugin at an extension point, over all nodes.",
+                &["plugin", "extension_point", "status"],
+                exponential_buckets(0.00001, 1.5, 20)?,
+            )?,
+            unschedulable: b.gauges(
+                "scheduler_unschedulable_pods",
+                "Parked pods that each plugin rejected.",
+                &["plugin", "profile"],
+            )?,
             cache_size: b.gauges("scheduler_cache_size", "Objects in the cache.", &["type"])?,
-            leader: b.gauges("leader_election_master_status", "1 while this process holds the lease.", &["name"])?,
-            requests: b.counters("rest_client_requests_total", "Requests to the API server.", &["code", "method", "host"])?,
-            request_duration: b.histograms("rest_client_request_duration_seconds", "Requests to the API server, until the reply's headers.", &["verb", "host"], rest())?,
-            rate_limiter_duration: b.histograms("rest_client_rate_limiter_duration_seconds", "Waits for the configured QPS.", &["verb", "host"], rest())?,
-            decision_duration: b.histograms("berth_decision_duration_seconds", "The engine's time for one attempt.", &by_result, doubling(0.000_001, 21)?)?,
-            bind_duration: b.histograms("berth_bind_duration_seconds", "From a decision to the reply to its binding.", &["profile"], doubling(0.000_25, 18)?)?,
-            binds_in_flight: b.add(IntGauge::new("berth_binds_in_flight", "Places taken in the window of binds."))?,
+            leader: b.gauges(
+                "leader_election_master_status",
+                "1 while this process holds the lease.",
+                &["name"],
+            )?,
+            requests: b.counters(
+                "rest_client_requests_total",
+                "Requests to the API server.",
+                &["code", "method", "host"],
+            )?,
+            request_duration: b.histograms(
+                "rest_client_request_duration_seconds",
+                "Requests to the API server, until the reply's headers.",
+                &["verb", "host"],
+                rest(),
+            )?,
+            rate_limiter_duration: b.histograms(
+                "rest_client_rate_limiter_duration_seconds",
+                "Waits for the configured QPS.",
+                &["verb", "host"],
+                rest(),
+            )?,
+            decision_duration: b.histograms(
+                "berth_decision_duration_seconds",
+                "The engine's time for one attempt.",
+                &by_result,
+                doubling(0.000_001, 21)?,
+            )?,
+            bind_duration: b.histograms(
+                "berth_bind_duration_seconds",
+                "From a decision to the reply to its binding.",
+                &["profile"],
+                doubling(0.000_25, 18)?,
+            )?,
+            binds_in_flight: b
+                .add(IntGauge::new("berth_binds_in_flight", "Places taken in the window of binds."))?,
             write_backlog: b.gauges("berth_write_backlog", "Writes waiting behind binds.", &["kind"])?,
-            events_dropped: b.add(IntCounter::new("berth_events_dropped_total", "Events that were never written."))?,
-            overcommits: b.add(IntCounter::new("berth_overcommits_total", "Bindings that gave a node with one of our pods more than it has."))?,
+            events_dropped: b
+                .add(IntCounter::new("berth_events_dropped_total", "Events that were never written."))?,
+            overcommits: b.add(IntCounter::new(
+                "berth_overcommits_total",
+                "Bindings that gave a node with one of our pods more than it has.",
+            ))?,
             watch_up: b.gauges("berth_watch_up", "1 while the watch of a resource works.", &["resource"])?,
-            unreadable: b.counters("berth_unreadable_objects_total", "Objects that could not be decoded.", &["resource"])?,
+            unreadable: b.counters(
+                "berth_unreadable_objects_total",
+                "Objects that could not be decoded.",
+                &["resource"],
+            )?,
             registry: b.0,
             profiles,
         };
@@ -168,7 +273,9 @@ impl Metrics {
         }
         self.preemption_attempts.inc_by(attempt.tried_preemption.into());
         self.algorithm_duration.observe(elapsed.as_secs_f64());
-        self.decision_duration.with_label_values(&[result_label(attempt.result), profile]).observe(elapsed.as_secs_f64());
+        self.decision_duration
+            .with_label_values(&[result_label(attempt.result), profile])
+            .observe(elapsed.as_secs_f64());
         let status = |point| match (point, attempt.result) {
             (Point::Filter | Point::PostFilter, AttemptResult::Unschedulable) => "Unschedulable",
             _ => "Success",
@@ -176,7 +283,9 @@ impl Metrics {
         for point in [Point::PreFilter, Point::Filter, Point::PostFilter, Point::PreScore, Point::Score] {
             let own = timings.iter().filter(|timing| timing.point == point).map(|timing| timing.elapsed);
             if let Some(total) = own.reduce(|a, b| a + b) {
-                self.extension_points.with_label_values(&[point_label(point), status(point), profile]).observe(total.as_secs_f64());
+                self.extension_points
+                    .with_label_values(&[point_label(point), status(point), profile])
+                    .observe(total.as_secs_f64());
             }
         }
         // Upstream also samples a tenth of attempts.
@@ -187,15 +296,20 @@ impl Metrics {
     }
 
     pub fn observe_binding(&self, placement: &Placement, is_bound: bool, now: Duration) {
-        let (elapsed, profile) = (now.saturating_sub(placement.decided_at), self.profiles[placement.profile].as_str());
-        let (result, status) = if is_bound { (AttemptResult::Assumed, "Success") } else { (AttemptResult::Error, "Error") };
+        let (elapsed, profile) =
+            (now.saturating_sub(placement.decided_at), self.profiles[placement.profile].as_str());
+        let (result, status) =
+            if is_bound { (AttemptResult::Assumed, "Success") } else { (AttemptResult::Error, "Error") };
         self.count_attempt(result, placement.profile, elapsed);
         self.extension_points.with_label_values(&["Bind", status, profile]).observe(elapsed.as_secs_f64());
         if is_bound {
             self.bind_duration.with_label_values(&[profile]).observe(elapsed.as_secs_f64());
             self.attempts_per_pod.observe(placement.attempts.into());
-            let attempts = if placement.attempts < 15 { placement.attempts.to_string() } else { "15+".into() };
-            self.sli_duration.with_label_values(&[attempts]).observe(now.saturating_sub(placement.first_attempt_at).as_secs_f64());
+            let attempts =
+                if placement.attempts < 15 { placement.attempts.to_string() } else { "15+".into() };
+            self.sli_duration
+                .with_label_values(&[attempts])
+                .observe(now.saturating_sub(placement.first_attempt_at).as_secs_f64());
         }
     }
 
@@ -210,9 +324,13 @@ impl Metrics {
             counter.inc_by(total.saturating_sub(counter.get()));
         }
         for ((profile, plugin), parked) in queue.parked_by_plugin() {
-            self.unschedulable.with_label_values(&[Plugin::name(*plugin), &self.profiles[*profile]]).set(*parked as i64);
+            self.unschedulable
+                .with_label_values(&[Plugin::name(*plugin), &self.profiles[*profile]])
+                .set(*parked as i64);
         }
-        for (label, size) in [("nodes", state.nodes.len()), ("pods", state.placed()), ("assumed_pods", queue.in_flight())] {
+        for (label, size) in
+            [("nodes", state.nodes.len()), ("pods", state.placed()), ("assumed_pods", queue.in_flight())]
+        {
             self.cache_size.with_label_values(&[label]).set(size as i64);
         }
     }

@@ -43,7 +43,11 @@ impl Writer {
             }
             Ok(false) => {}
             Err(error) => {
-                let prefix = if self.extenders.binds(&placement.pod) { "" } else { "running Bind plugin \"DefaultBinder\": " };
+                let prefix = if self.extenders.binds(&placement.pod) {
+                    ""
+                } else {
+                    "running Bind plugin \"DefaultBinder\": "
+                };
                 self.report(Outcome::BindFailed { placement, cause: format!("{prefix}{error}") }).await;
             }
         }
@@ -60,7 +64,10 @@ impl Writer {
             "metadata": {"name": pod.key.name, "namespace": pod.key.namespace, "uid": pod.uid},
             "target": {"kind": "Node", "name": placement.node},
         });
-        self.api.send(Method::POST, &(paths::object(Kind::Pod, &pod.key) + "/binding"), &binding).await.map(drop)
+        self.api
+            .send(Method::POST, &(paths::object(Kind::Pod, &pod.key) + "/binding"), &binding)
+            .await
+            .map(drop)
     }
 
     /// Returns whether this binding is the one that counts. An error means that it certainly never will.
@@ -73,7 +80,8 @@ impl Writer {
             if may_have_landed(&error) {
                 in_doubt_until = Some(sent + LANDING_TIME);
             }
-            let is_last = backoff.failures + 1 >= MAX_SENDS || !(may_have_landed(&error) || matches!(error.code(), Some(401 | 429)));
+            let is_last = backoff.failures + 1 >= MAX_SENDS
+                || !(may_have_landed(&error) || matches!(error.code(), Some(401 | 429)));
             // A repeat of a binding that succeeded is a conflict too, so look at where the pod is.
             while in_doubt_until.is_some() || matches!(error.code(), Some(404 | 409)) {
                 let is_past_doubt = in_doubt_until.is_none_or(|until| until <= Instant::now());

@@ -8,22 +8,12 @@ use super::Writer;
 use crate::cluster::retry::Backoff;
 use crate::cluster::{ApiError, paths};
 use crate::engine::{Outcome, Placement};
-use crate::model::{DeviceClaim, Key, Kind, Object, Pod};
+use crate::model::{DeviceClaim, Key, Kind, Object, Pod, field};
 use crate::plugins::dynamic_resources::DevicePlan;
 
 const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 const FINALIZER: &str = "resource.kubernetes.io/delete-protection";
 const TRIES: u32 = 8;
-
-/// Replaces a missing or malformed part of a path, so that no reply can make this panic.
-fn field<'a>(value: &'a mut Value, path: &[&str]) -> &'a mut Value {
-    path.iter().fold(value, |parent, name| {
-        if !parent.is_object() {
-            *parent = json!({});
-        }
-        &mut parent[*name]
-    })
-}
 
 fn add_once(list: &mut Value, item: Value) {
     let mut items = list.as_array().cloned().unwrap_or_default();
@@ -44,7 +34,13 @@ fn check(holds: bool, otherwise: impl FnOnce() -> String) -> Result<(), ApiError
 impl Writer {
     /// Reads an object, edits it and writes it back. Whatever happens, the engine is shown the last
     /// version read, and that is read after any write whose fate was unknown.
-    async fn edit(&self, kind: Kind, key: &Key, part: &str, change: impl Fn(&mut Value) -> Result<(), ApiError>) -> Result<(), ApiError> {
+    async fn edit(
+        &self,
+        kind: Kind,
+        key: &Key,
+        part: &str,
+        change: impl Fn(&mut Value) -> Result<(), ApiError>,
+    ) -> Result<(), ApiError> {
         let (path, mut backoff, mut is_in_doubt) = (paths::object(kind, key), Backoff::default(), false);
         let show = async |json: &Value| {
             if let Ok(object) = Object::from_value(kind, json) {
@@ -59,7 +55,8 @@ impl Writer {
                 let edited = change(&mut wanted);
                 if edited.is_ok() && wanted != current {
                     let reply = self.api.exchange(Method::PUT, &format!("{path}{part}"), &wanted).await;
-                    is_in_doubt |= reply.as_ref().is_err_and(|error| error.code().is_none_or(|code| code == 504));
+                    is_in_doubt |=
+                        reply.as_ref().is_err_and(|error| error.code().is_none_or(|code| code == 504));
                     show(&reply?).await;
                 }
                 edited
@@ -77,10 +74,14 @@ impl Writer {
     pub(super) async fn prepare(&self, placement: Placement) {
         let writes = async {
             let volumes = self.write_volumes(&placement).await;
-            volumes.map_err(|error| format!("running PreBind plugin \"VolumeBinding\": binding volumes: {error}"))?;
+            volumes.map_err(|error| {
+                format!("running PreBind plugin \"VolumeBinding\": binding volumes: {error}")
+            })?;
             for plan in &placement.devices {
                 let written = self.write_devices(plan, &placement.pod).await;
-                written.map_err(|error| format!("running PreBind plugin \"DynamicResources\": claim {}: {error}", plan.claim.key))?;
+                written.map_err(|error| {
+                    format!("running PreBind plugin \"DynamicResources\": claim {}: {error}", plan.claim.key)
+                })?;
             }
             Ok(())
         };
@@ -92,18 +93,23 @@ impl Writer {
         for (claim, volume) in &placement.volumes.bindings {
             let bind = |json: &mut Value| {
                 let holder = json["spec"]["claimRef"].clone();
-                let names_claim = holder["namespace"] == *claim.key.namespace && holder["name"] == *claim.key.name;
+                let names_claim =
+                    holder["namespace"] == *claim.key.namespace && holder["name"] == *claim.key.name;
                 if names_claim && holder["uid"] == *claim.uid {
                     return Ok(());
                 }
-                let is_free = holder.is_null() && json["metadata"]["resourceVersion"] == *volume.resource_version;
-                check(is_free || (names_claim && holder["uid"].is_null()), || format!("pv {:?} has changed", volume.name))?;
+                let is_free =
+                    holder.is_null() && json["metadata"]["resourceVersion"] == *volume.resource_version;
+                check(is_free || (names_claim && holder["uid"].is_null()), || {
+                    format!("pv {:?} has changed", volume.name)
+                })?;
                 *field(json, &["spec", "claimRef"]) = json!({
                     "apiVersion": "v1", "kind": "PersistentVolumeClaim", "namespace": claim.key.namespace,
                     "name": claim.key.name, "uid": claim.uid, "resourceVersion": claim.resource_version,
                 });
                 if is_free {
-                    *field(json, &["metadata", "annotations", "pv.kubernetes.io/bound-by-controller"]) = json!("yes");
+                    *field(json, &["metadata", "annotations", "pv.kubernetes.io/bound-by-controller"]) =
+                        json!("yes");
                 }
                 Ok(())
             };
@@ -113,7 +119,9 @@ impl Writer {
             let select = |json: &mut Value| {
                 let is_same = json["metadata"]["uid"] == *claim.uid;
                 let selected = field(json, &["metadata", "annotations", SELECTED_NODE]);
-                check(is_same && (selected.is_null() || *selected == *placement.node), || format!("pvc {:?} has changed", claim.key.name))?;
+                check(is_same && (selected.is_null() || *selected == *placement.node), || {
+                    format!("pvc {:?} has changed", claim.key.name)
+                })?;
                 *selected = json!(placement.node);
                 Ok(())
             };
@@ -122,7 +130,12 @@ impl Writer {
         Ok(())
     }
 
-    async fn edit_claim(&self, claim: &DeviceClaim, part: &str, change: impl Fn(&mut Value) -> Result<(), ApiError>) -> Result<(), ApiError> {
+    async fn edit_claim(
+        &self,
+        claim: &DeviceClaim,
+        part: &str,
+        change: impl Fn(&mut Value) -> Result<(), ApiError>,
+    ) -> Result<(), ApiError> {
         let guarded = |json: &mut Value| {
             check(json["metadata"]["uid"] == *claim.uid, || "it was replaced".into())?;
             change(json)
@@ -130,10 +143,18 @@ impl Writer {
         self.edit(Kind::ResourceClaim, &claim.key, part, guarded).await
     }
 
-    async fn write_devices(&self, DevicePlan { claim, allocation }: &DevicePlan, pod: &Pod) -> Result<(), ApiError> {
-        let is_kept = |json: &Value| check(json["metadata"]["deletionTimestamp"].is_null(), || "it is being deleted".into());
+    async fn write_devices(
+        &self,
+        DevicePlan { claim, allocation }: &DevicePlan,
+        pod: &Pod,
+    ) -> Result<(), ApiError> {
+        let is_kept = |json: &Value| {
+            check(json["metadata"]["deletionTimestamp"].is_null(), || "it is being deleted".into())
+        };
         if allocation.is_some() {
-            let protect = |json: &mut Value| is_kept(json).map(|()| add_once(field(json, &["metadata", "finalizers"]), json!(FINALIZER)));
+            let protect = |json: &mut Value| {
+                is_kept(json).map(|()| add_once(field(json, &["metadata", "finalizers"]), json!(FINALIZER)))
+            };
             self.edit_claim(claim, "", protect).await?;
         }
         let reserve = |json: &mut Value| {
@@ -142,10 +163,14 @@ impl Writer {
                 return Ok(());
             }
             let current = field(json, &["status", "allocation"]);
-            let is_unchanged = serde::Deserialize::deserialize(&*current).is_ok_and(|now: Option<_>| now == claim.allocation);
+            let is_unchanged = serde::Deserialize::deserialize(&*current)
+                .is_ok_and(|now: Option<_>| now == claim.allocation);
             check(is_unchanged, || "its allocation has changed".into())?;
             allocation.iter().for_each(|allocation| current.clone_from(allocation));
-            add_once(field(json, &["status", "reservedFor"]), json!({"resource": "pods", "name": pod.key.name, "uid": pod.uid}));
+            add_once(
+                field(json, &["status", "reservedFor"]),
+                json!({"resource": "pods", "name": pod.key.name, "uid": pod.uid}),
+            );
             Ok(())
         };
         self.edit_claim(claim, "/status", reserve).await
@@ -167,7 +192,8 @@ impl Writer {
     pub(super) async fn release(&self, Placement { pod, devices, .. }: &Placement) {
         for plan in devices {
             let unreserve = |json: &mut Value| {
-                if let Some(consumers) = json.pointer_mut("/status/reservedFor").and_then(Value::as_array_mut) {
+                if let Some(consumers) = json.pointer_mut("/status/reservedFor").and_then(Value::as_array_mut)
+                {
                     consumers.retain(|consumer| consumer["uid"] != *pod.uid);
                 }
             };
@@ -178,7 +204,9 @@ impl Writer {
     pub(super) async fn deallocate(&self, claim: &DeviceClaim, pod: &Pod) {
         // The claim may have found a user since, or the pod a node.
         let clear = |json: &mut Value| {
-            if json["metadata"]["resourceVersion"] == *claim.resource_version && consumers(json).all(|consumer| consumer["uid"] == *pod.uid) {
+            if json["metadata"]["resourceVersion"] == *claim.resource_version
+                && consumers(json).all(|consumer| consumer["uid"] == *pod.uid)
+            {
                 for name in ["allocation", "reservedFor", "devices"] {
                     *field(json, &["status", name]) = Value::Null;
                 }

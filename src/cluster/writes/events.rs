@@ -32,10 +32,22 @@ pub enum Note {
 }
 
 pub enum Job {
-    New { pod: Arc<Pod>, profile: usize, note: Note, at: jiff::Timestamp },
+    New {
+        pod: Arc<Pod>,
+        profile: usize,
+        note: Note,
+        at: jiff::Timestamp,
+    },
     /// Patches the count of an Event made at `at`.
-    Repeat { pod: Arc<Pod>, at: jiff::Timestamp, count: u32 },
-    Whole { path: String, event: Value },
+    Repeat {
+        pod: Arc<Pod>,
+        at: jiff::Timestamp,
+        count: u32,
+    },
+    Whole {
+        path: String,
+        event: Value,
+    },
 }
 
 /// Repeats of one failure, which share an Event.
@@ -76,7 +88,8 @@ fn name(pod: &Pod, at: jiff::Timestamp) -> String {
 
 impl Events {
     pub fn new(metrics: &Metrics) -> Self {
-        let (dropped, backlog) = (metrics.events_dropped.clone(), metrics.write_backlog.with_label_values(&["events"]));
+        let (dropped, backlog) =
+            (metrics.events_dropped.clone(), metrics.write_backlog.with_label_values(&["events"]));
         Self { pending: Mutex::default(), arrived: Notify::new(), dropped, host: hostname(), backlog }
     }
 
@@ -106,7 +119,10 @@ impl Events {
                 drop(pending);
                 return second.into_iter().for_each(|job| self.push(job));
             } else if has_room {
-                pending.series.insert(key, Series { pod: Arc::clone(&pod), at, count: 1, written: (1, now), last_seen: now });
+                pending.series.insert(
+                    key,
+                    Series { pod: Arc::clone(&pod), at, count: 1, written: (1, now), last_seen: now },
+                );
             }
         }
         self.push(Job::New { pod, profile, note, at });
@@ -134,7 +150,8 @@ impl Series {
 
 impl Writer {
     pub(super) async fn write_events(&self) {
-        let (mut running, mut sweeps) = (FuturesUnordered::new(), tokio::time::interval(Duration::from_secs(60)));
+        let (mut running, mut sweeps) =
+            (FuturesUnordered::new(), tokio::time::interval(Duration::from_secs(60)));
         let next = || self.events.lock().jobs.pop_front();
         loop {
             while running.len() < self.window.spare()
@@ -152,14 +169,28 @@ impl Writer {
 
     fn event(&self, pod: &Pod, profile: &str, note: Note, at: jiff::Timestamp) -> Value {
         let (kind, reason, action, text, related) = match note {
-            Note::Scheduled(node) => ("Normal", "Scheduled", "Binding", format!("Successfully assigned {} to {node}", pod.key), None),
+            Note::Scheduled(node) => (
+                "Normal",
+                "Scheduled",
+                "Binding",
+                format!("Successfully assigned {} to {node}", pod.key),
+                None,
+            ),
             Note::Failed(text) => ("Warning", "FailedScheduling", "Scheduling", text, None),
             Note::Overcommitted(text) => ("Warning", "NodeOvercommitted", "Binding", text, None),
-            Note::Preempted { by, node } => {
-                ("Normal", "Preempted", "Preempting", format!("Preempted by pod {} on node {node}", by.uid), Some(reference(&by)))
-            }
+            Note::Preempted { by, node } => (
+                "Normal",
+                "Preempted",
+                "Preempting",
+                format!("Preempted by pod {} on node {node}", by.uid),
+                Some(reference(&by)),
+            ),
         };
-        let note = if text.len() > MAX_NOTE_BYTES { format!("{} ...", prefix(&text, MAX_NOTE_BYTES - 4)) } else { text };
+        let note = if text.len() > MAX_NOTE_BYTES {
+            format!("{} ...", prefix(&text, MAX_NOTE_BYTES - 4))
+        } else {
+            text
+        };
         json!({
             "apiVersion": "events.k8s.io/v1", "kind": "Event",
             "metadata": {"name": name(pod, at)}, "eventTime": format!("{at:.6}"),
@@ -172,7 +203,9 @@ impl Writer {
         let events = |pod: &Pod| paths::collection("events.k8s.io/v1", &pod.key.namespace, "events");
         let (method, path, body) = match job {
             Job::Whole { path, event } => (Method::POST, path, event),
-            Job::New { pod, profile, note, at } => (Method::POST, events(&pod), self.event(&pod, &self.profiles[profile], note, at)),
+            Job::New { pod, profile, note, at } => {
+                (Method::POST, events(&pod), self.event(&pod, &self.profiles[profile], note, at))
+            }
             Job::Repeat { pod, at, count } => {
                 let series = json!({"series": {"count": count.min(i32::MAX as u32), "lastObservedTime": micro_time()}});
                 (Method::PATCH, format!("{}/{}", events(&pod), paths::escape(&name(&pod, at))), series)

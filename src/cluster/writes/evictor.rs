@@ -22,7 +22,11 @@ impl Writer {
             match self.evict_one(&preemptor, &victim).await {
                 Ok(true) => {
                     tracing::info!(victim = %victim.key, preemptor = %preemptor.key, %node, "preempted");
-                    self.events.record(victim, profile, Note::Preempted { by: Arc::clone(&preemptor), node: node.clone() });
+                    self.events.record(
+                        victim,
+                        profile,
+                        Note::Preempted { by: Arc::clone(&preemptor), node: node.clone() },
+                    );
                     None
                 }
                 Ok(false) => None,
@@ -50,8 +54,11 @@ impl Writer {
             "lastTransitionTime": jiff::Timestamp::now(),
         });
         let mark = json!({"metadata": {"uid": victim.uid}, "status": {"conditions": [condition]}});
-        let delete = json!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": {"uid": victim.uid}});
-        for (method, path, body) in [(Method::PATCH, format!("{path}/status"), mark), (Method::DELETE, path, delete)] {
+        let delete =
+            json!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": {"uid": victim.uid}});
+        for (method, path, body) in
+            [(Method::PATCH, format!("{path}/status"), mark), (Method::DELETE, path, delete)]
+        {
             if let Err(error) = patiently(TRIES, || self.api.send(method.clone(), &path, &body)).await {
                 return match self.current(victim).await? {
                     None => Ok(false),

@@ -78,7 +78,8 @@ impl Writer {
     pub async fn drain(&self) {
         let mut quiet = 0;
         while quiet < 2 {
-            let is_idle = self.window.is_idle() && self.events.backlog.get() + self.statuses.backlog.get() == 0;
+            let is_idle =
+                self.window.is_idle() && self.events.backlog.get() + self.statuses.backlog.get() == 0;
             quiet = if is_idle && self.chores.available_permits() == MAX_CHORES { quiet + 1 } else { 0 };
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
@@ -112,7 +113,9 @@ impl Writer {
             }
             Action::Release(placement) => spawn!(this.release(&placement)),
             Action::Deallocate { claim, pod } => spawn!(this.deallocate(&claim, &pod)),
-            Action::Evict { preemptor, profile, node, victims } => spawn!(this.evict(preemptor, profile, node, victims)),
+            Action::Evict { preemptor, profile, node, victims } => {
+                spawn!(this.evict(preemptor, profile, node, victims))
+            }
             Action::Consult { pod, question } => spawn!(async {
                 let advice = this.extenders.consult(&pod, question).await;
                 this.report(Outcome::Advised { pod, advice }).await;
@@ -124,7 +127,9 @@ impl Writer {
             }
             Action::Overcommitted { pod, profile, node, resource } => {
                 self.metrics.overcommits.inc();
-                let message = format!("Node {node} has been given more {resource} than it has, by two schedulers at once or by a pod that named it");
+                let message = format!(
+                    "Node {node} has been given more {resource} than it has, by two schedulers at once or by a pod that named it"
+                );
                 self.complaints.say("overcommit".into(), || message.clone());
                 self.events.record(pod, profile, Note::Overcommitted(message));
             }

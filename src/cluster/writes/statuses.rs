@@ -37,7 +37,11 @@ pub struct Statuses {
 
 impl Statuses {
     pub fn new(metrics: &Metrics) -> Self {
-        Self { pending: Mutex::default(), arrived: Notify::new(), backlog: metrics.write_backlog.with_label_values(&["conditions"]) }
+        Self {
+            pending: Mutex::default(),
+            arrived: Notify::new(),
+            backlog: metrics.write_backlog.with_label_values(&["conditions"]),
+        }
     }
 
     fn lock(&self) -> MutexGuard<'_, Pending> {
@@ -135,7 +139,11 @@ impl Writer {
                 }
                 patch["status"]["conditions"] = json!([condition]);
             }
-            match self.api.send(Method::PATCH, &(paths::object(Kind::Pod, &pod.key) + "/status"), &patch).await {
+            match self
+                .api
+                .send(Method::PATCH, &(paths::object(Kind::Pod, &pod.key) + "/status"), &patch)
+                .await
+            {
                 Err(error) if error.code() == Some(404) => return Ok(()),
                 Err(error) => match self.current(&pod).await? {
                     Some(current) if error.code() == Some(409) || current.pending.is_none() => pod = current,

@@ -39,7 +39,8 @@ impl Window {
     /// After a false answer, the engine is nudged once there is room.
     pub fn has_room(&self) -> bool {
         self.is_engine_waiting.store(true, SeqCst);
-        let has_room = self.taken.load(SeqCst) < self.size && self.unfinished.load(SeqCst) < self.size * OVERSTAY_FACTOR;
+        let has_room =
+            self.taken.load(SeqCst) < self.size && self.unfinished.load(SeqCst) < self.size * OVERSTAY_FACTOR;
         self.is_engine_waiting.store(!has_room, SeqCst);
         has_room
     }

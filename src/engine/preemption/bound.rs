@@ -11,7 +11,13 @@ use crate::state::{Resident, Slot};
 pub fn least_harm(needs: &Needs<'_>, slot: Slot, outranked: &[Resident]) -> Option<Harm> {
     // Some victim is at least as important as the pod at `first`, and there are at least `count` of them.
     let (mut first, mut count) = (outranked.len().checked_sub(1)?, 1);
-    let deficits = || needs.0.iter().map(|need| (need.name, need.amount.saturating_sub(need.free(slot)))).filter(|(_, d)| *d > 0);
+    let deficits = || {
+        needs
+            .0
+            .iter()
+            .map(|need| (need.name, need.amount.saturating_sub(need.free(slot))))
+            .filter(|(_, d)| *d > 0)
+    };
     for (name, deficit) in deficits() {
         let (amount, mut freed) = (amount_of(name), 0i64);
         let enough = outranked.iter().rposition(|pod| {

@@ -55,10 +55,16 @@ impl Evictions {
     /// The budget's allowance, less what its status has yet to notice. Counting the healthy pods
     /// ourselves holds across a restart, and across a status that changed for some other reason.
     pub fn allowance(&self, state: &State, budget: &Budget) -> i64 {
-        let query = Interned::new(PodQuery::in_namespace(&budget.key.namespace, budget.selector.clone(), true));
-        let is_healthy = |pod: &Pod| pod.is_ready && !pod.is_terminating && !self.is_doomed(pod) && budget.covers(pod);
+        let query =
+            Interned::new(PodQuery::in_namespace(&budget.key.namespace, budget.selector.clone(), true));
+        let is_healthy =
+            |pod: &Pod| pod.is_ready && !pod.is_terminating && !self.is_doomed(pod) && budget.covers(pod);
         let nodes = state.matches.counts(&query);
-        let healthy = nodes.slots().flat_map(|slot| state.nodes.residents(slot)).filter(|other| is_healthy(&other.pod)).count();
+        let healthy = nodes
+            .slots()
+            .flat_map(|slot| state.nodes.residents(slot))
+            .filter(|other| is_healthy(&other.pod))
+            .count();
         let charged = self.charges.get(&budget.key).map_or(0, |(count, _)| *count);
         budget.disruptions_allowed - charged.max(budget.current_healthy - healthy as i64)
     }

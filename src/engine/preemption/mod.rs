@@ -77,7 +77,10 @@ impl Preemption {
         if pod.never_preempts {
             return Self::Ineligible(NEVER);
         }
-        Self::Impossible(unavailable(nodes, &histogram([(&Reason::PreemptionUnhelpful, nodes)], false)), PluginSet::default())
+        Self::Impossible(
+            unavailable(nodes, &histogram([(&Reason::PreemptionUnhelpful, nodes)], false)),
+            PluginSet::default(),
+        )
     }
 
     /// Completes the diagnosis. `notes` holds what earlier PostFilters had to say.
@@ -117,9 +120,13 @@ impl<'a> Preemptor<'a> {
 
     fn is_waiting_for_victims(&self, resolvable: &NodeSet) -> bool {
         let cycle = self.filters.cycle;
-        let nominated = cycle.state.nominations.node_of(&cycle.pod.key).and_then(|name| cycle.state.nodes.slot(name));
-        let is_leaving = |pod: &Pod| (pod.is_terminating && pod.is_preempted) || self.evictions.is_doomed(pod);
-        nominated.is_some_and(|slot| resolvable.contains(slot) && self.outranked(slot).iter().any(|other| is_leaving(&other.pod)))
+        let nominated =
+            cycle.state.nominations.node_of(&cycle.pod.key).and_then(|name| cycle.state.nodes.slot(name));
+        let is_leaving =
+            |pod: &Pod| (pod.is_terminating && pod.is_preempted) || self.evictions.is_doomed(pod);
+        nominated.is_some_and(|slot| {
+            resolvable.contains(slot) && self.outranked(slot).iter().any(|other| is_leaving(&other.pod))
+        })
     }
 
     /// `resolvable` holds the nodes that failed for reasons that an eviction might remove.
@@ -140,7 +147,11 @@ impl<'a> Preemptor<'a> {
         let (mut hopeful, mut hopeless) = (Vec::new(), Vec::new());
         if cycle.state.lowest_priority().is_some_and(|lowest| lowest < cycle.pod.priority) {
             let needs = Needs::new(cycle.state.nodes.ledger(), cycle.profile, &cycle.pod.demand);
-            for (slot, outranked) in resolvable.iter().map(|slot| (slot, self.outranked(slot))).filter(|(_, pods)| !pods.is_empty()) {
+            for (slot, outranked) in resolvable
+                .iter()
+                .map(|slot| (slot, self.outranked(slot)))
+                .filter(|(_, pods)| !pods.is_empty())
+            {
                 match bound::least_harm(&needs, slot, outranked) {
                     Some(harm) => hopeful.push(Reverse((harm, slot))),
                     None => hopeless.push(slot),
@@ -163,7 +174,11 @@ impl<'a> Preemptor<'a> {
             }
         }
         if !best.is_empty() {
-            return if self.asks_extenders { Preemption::Ask(best) } else { Preemption::Chosen(best.remove(0)) };
+            return if self.asks_extenders {
+                Preemption::Ask(best)
+            } else {
+                Preemption::Chosen(best.remove(0))
+            };
         }
         // Only the message needs these trials.
         misses.extend(hopeless.into_iter().filter_map(|slot| self.try_node(slot, &mut allowances).err()));
@@ -172,7 +187,10 @@ impl<'a> Preemptor<'a> {
 
     fn impossible(&self, resolvable: usize, misses: &[Miss]) -> Preemption {
         let nodes = self.filters.cycle.state.nodes.len();
-        let mut counts = vec![(&Reason::PreemptionUnhelpful, nodes - resolvable), (&Reason::NoVictims, resolvable - misses.len())];
+        let mut counts = vec![
+            (&Reason::PreemptionUnhelpful, nodes - resolvable),
+            (&Reason::NoVictims, resolvable - misses.len()),
+        ];
         for reason in misses.iter().flat_map(|(_, reasons)| reasons) {
             match counts.iter_mut().find(|(known, _)| *known == reason) {
                 Some((_, count)) => *count += 1,

@@ -4,7 +4,9 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use super::selectors::Selectors;
-use crate::model::{Attribute, Device, DeviceClaim, DeviceConstraint, DeviceNeed, DeviceSlice, Node, Set, Str};
+use crate::model::{
+    Attribute, Device, DeviceClaim, DeviceConstraint, DeviceNeed, DeviceSlice, Node, Set, Str,
+};
 use crate::state::Devices;
 
 const MAX_DEVICES_PER_CLAIM: usize = 32;
@@ -47,7 +49,8 @@ pub struct Allocator<'a> {
 }
 
 pub(super) fn applies_to(listed: &[Str], request: &str) -> bool {
-    listed.is_empty() || listed.iter().any(|name| name == request || Some(name.as_str()) == request.split('/').next())
+    listed.is_empty()
+        || listed.iter().any(|name| name == request || Some(name.as_str()) == request.split('/').next())
 }
 
 impl<'a> Allocator<'a> {
@@ -55,27 +58,45 @@ impl<'a> Allocator<'a> {
         let mut requests = Vec::new();
         for (claim, spec) in claims.iter().map(|claim| &claim.spec).enumerate() {
             let alternative = |(name, need): (Str, &'a DeviceNeed)| {
-                let constraints = spec.constraints.iter().filter(|c| applies_to(&c.requests, &name)).collect();
+                let constraints =
+                    spec.constraints.iter().filter(|c| applies_to(&c.requests, &name)).collect();
                 Alternative { name, need, constraints }
             };
-            requests.extend(spec.requests.iter().map(|r| Request { claim, alternatives: r.needs().map(alternative).collect() }));
+            requests.extend(
+                spec.requests
+                    .iter()
+                    .map(|r| Request { claim, alternatives: r.needs().map(alternative).collect() }),
+            );
         }
         Self { devices, selectors, claims, requests }
     }
 
     /// Equal for pods whose claims ask for the same things.
     pub fn shape(&self) -> String {
-        self.claims.iter().map(|claim| format!("{:?}{:?}", claim.spec.requests, claim.spec.constraints)).collect()
+        self.claims
+            .iter()
+            .map(|claim| format!("{:?}{:?}", claim.spec.requests, claim.spec.constraints))
+            .collect()
     }
 
-    fn selects(&self, claim: usize, need: &DeviceNeed, device: &Device, steps: &Cell<usize>) -> Result<bool, Failure> {
+    fn selects(
+        &self,
+        claim: usize,
+        need: &DeviceNeed,
+        device: &Device,
+        steps: &Cell<usize>,
+    ) -> Result<bool, Failure> {
         let class = self.devices.classes.get(&need.device_class_name);
         let of_class = class.map_or(&[][..], |class| &class.selectors);
         for (is_class, selectors) in [(true, of_class), (false, &need.selectors)] {
             for (at, cel) in selectors.iter().enumerate().filter_map(|(at, s)| Some((at, s.cel.as_ref()?))) {
                 let blame = |cause| match is_class {
-                    true => Failure::Error(format!("class {}: selector #{at}: {cause}", need.device_class_name)),
-                    false => Failure::Error(format!("claim {}: selector #{at}: {cause}", self.claims[claim].key)),
+                    true => {
+                        Failure::Error(format!("class {}: selector #{at}: {cause}", need.device_class_name))
+                    }
+                    false => {
+                        Failure::Error(format!("claim {}: selector #{at}: {cause}", self.claims[claim].key))
+                    }
                 };
                 if !self.selectors.matches(&cel.expression, &device.traits, steps).map_err(blame)? {
                     return Ok(false);
@@ -84,7 +105,9 @@ impl<'a> Allocator<'a> {
         }
         let Some(feature) = device.unsupported else { return Ok(true) };
         let (claim, name) = (&self.claims[claim].key, &device.name);
-        Err(Failure::Error(format!("claim {claim}: device {name} uses {feature}, which kube-berth does not implement")))
+        Err(Failure::Error(format!(
+            "claim {claim}: device {name} uses {feature}, which kube-berth does not implement"
+        )))
     }
 
     /// The first solution, adding the work done to `steps`.
@@ -95,18 +118,24 @@ impl<'a> Allocator<'a> {
         let (mut offers, mut incomplete) = (Vec::new(), None);
         for pool in self.devices.pools_visible_from(node) {
             let mut names = Set::default();
-            for (slice, device) in pool.slices.iter().flat_map(|slice| slice.devices.iter().map(move |d| (*slice, d))) {
+            for (slice, device) in
+                pool.slices.iter().flat_map(|slice| slice.devices.iter().map(move |d| (*slice, d)))
+            {
                 // The API server checks a single slice for duplicates.
                 if pool.slices.len() > 1 && !names.insert(&device.name) {
                     let (driver, name) = (&pool.id.driver, &pool.id.name);
-                    return Err(Failure::Error(format!("pool {driver}/{name} is invalid: duplicate device name {}", device.name)));
+                    return Err(Failure::Error(format!(
+                        "pool {driver}/{name} is invalid: duplicate device name {}",
+                        device.name
+                    )));
                 }
                 offers.push(Offer { slice, device, is_taken: self.devices.is_taken(pool.id, &device.name) });
             }
             incomplete = incomplete.or((!pool.is_complete).then_some(pool.id));
         }
         for request in &self.requests {
-            let greedy = request.alternatives.iter().find(|alternative| alternative.need.allocation_mode == "All");
+            let greedy =
+                request.alternatives.iter().find(|alternative| alternative.need.allocation_mode == "All");
             if let (Some(Alternative { name, .. }), Some(pool)) = (greedy, incomplete) {
                 let (claim, driver, pool) = (&self.claims[request.claim].key, &pool.driver, &pool.name);
                 return Err(Failure::Error(format!(
@@ -114,7 +143,13 @@ impl<'a> Allocator<'a> {
                 )));
             }
         }
-        let mut search = Search { allocator: self, offers, chosen: Vec::new(), steps, limit: steps.get() + STEPS_PER_NODE };
+        let mut search = Search {
+            allocator: self,
+            offers,
+            chosen: Vec::new(),
+            steps,
+            limit: steps.get() + STEPS_PER_NODE,
+        };
         if !search.meet(0)? {
             return Err(Failure::NoFit);
         }
@@ -144,7 +179,11 @@ struct Search<'s, 'a> {
 impl<'s, 'a> Search<'s, 'a> {
     fn step(&self) -> Result<(), Failure> {
         self.steps.set(self.steps.get() + 1);
-        if self.steps.get() > self.limit || self.chosen.len() > MAX_DEVICES_PER_POD { Err(Failure::TooLong) } else { Ok(()) }
+        if self.steps.get() > self.limit || self.chosen.len() > MAX_DEVICES_PER_POD {
+            Err(Failure::TooLong)
+        } else {
+            Ok(())
+        }
     }
 
     /// Meets this request and all later ones.
@@ -162,7 +201,10 @@ impl<'s, 'a> Search<'s, 'a> {
             }
             let count = if wants_all { candidates.len() } else { need.count.unwrap_or(1) };
             let held = self.chosen.iter().filter(|(claim, ..)| *claim == request.claim).count();
-            if count > 0 && count <= MAX_DEVICES_PER_CLAIM - held && self.take(index, alternative, &candidates, count)? {
+            if count > 0
+                && count <= MAX_DEVICES_PER_CLAIM - held
+                && self.take(index, alternative, &candidates, count)?
+            {
                 return Ok(true);
             }
         }
@@ -170,12 +212,19 @@ impl<'s, 'a> Search<'s, 'a> {
     }
 
     /// Takes `count` of the candidates in order, since their order does not matter, then goes on.
-    fn take(&mut self, index: usize, alternative: &'s Alternative<'a>, candidates: &[usize], count: usize) -> Result<bool, Failure> {
+    fn take(
+        &mut self,
+        index: usize,
+        alternative: &'s Alternative<'a>,
+        candidates: &[usize],
+        count: usize,
+    ) -> Result<bool, Failure> {
         if count == 0 {
             return self.meet(index + 1);
         }
         let claim = self.allocator.requests[index].claim;
-        for (position, at) in candidates.iter().enumerate().take((candidates.len() + 1).saturating_sub(count)) {
+        for (position, at) in candidates.iter().enumerate().take((candidates.len() + 1).saturating_sub(count))
+        {
             self.step()?;
             if self.is_free(claim, alternative.need, *at) && self.agrees(claim, alternative, *at) {
                 self.chosen.push((claim, alternative, *at));
@@ -199,8 +248,12 @@ impl<'s, 'a> Search<'s, 'a> {
 
     fn agrees(&self, claim: usize, alternative: &Alternative<'a>, at: usize) -> bool {
         alternative.constraints.iter().all(|constraint| {
-            let value = |at: usize| -> Option<&Attribute> { self.offers[at].device.traits.attributes.get(&constraint.match_attribute) };
-            let is_bound = |other: &Alternative<'_>| other.constraints.iter().any(|known| std::ptr::eq(*known, *constraint));
+            let value = |at: usize| -> Option<&Attribute> {
+                self.offers[at].device.traits.attributes.get(&constraint.match_attribute)
+            };
+            let is_bound = |other: &Alternative<'_>| {
+                other.constraints.iter().any(|known| std::ptr::eq(*known, *constraint))
+            };
             let first = self.chosen.iter().find(|(owner, other, _)| *owner == claim && is_bound(other));
             value(at).is_some() && first.is_none_or(|(.., other)| value(*other) == value(at))
         })

@@ -36,7 +36,8 @@ pub fn quantity(amount: Quantity) -> Value {
 }
 
 fn version(text: &str) -> Outcome {
-    let parsed = semver::Version::parse(text).map_err(|error| ExecutionError::function_error("semver", error))?;
+    let parsed =
+        semver::Version::parse(text).map_err(|error| ExecutionError::function_error("semver", error))?;
     // Build metadata takes no part in comparisons.
     Ok(Value::Opaque(Arc::new(Version(semver::Version { build: semver::BuildMetadata::EMPTY, ..parsed }))))
 }
@@ -64,9 +65,12 @@ fn compare(left: &Value, right: &Value) -> Outcome<Ordering> {
 
 fn bind() -> Macro {
     Macro::receiver("bind", 3, |helper, target, args| {
-        let is_cel = matches!(target.as_ref().map(|target| &target.expr), Some(Expr::Ident(name)) if name == "cel");
+        let is_cel =
+            matches!(target.as_ref().map(|target| &target.expr), Some(Expr::Ident(name)) if name == "cel");
         let (true, [name, start, result]) = (is_cel, &args[..]) else { return Ok(None) };
-        let Expr::Ident(name) = &name.expr else { return Err(helper.new_error(name.id, "cel.bind needs a variable name")) };
+        let Expr::Ident(name) = &name.expr else {
+            return Err(helper.new_error(name.id, "cel.bind needs a variable name"));
+        };
         let fold = ComprehensionExpr {
             iter_range: helper.next_expr(Expr::List(ListExpr::new(Vec::new()))),
             iter_var: BIND_VARIABLE.into(),
@@ -92,7 +96,9 @@ impl Library {
         let extended = [env.add_extension(cel::extensions::strings), env.add_macro(bind())];
         let env = Arc::new(env);
         let mut functions = Context::with_env(Arc::clone(&env));
-        let parse = |text: Arc<String>| text.parse().map(quantity).map_err(|e| ExecutionError::function_error("quantity", e));
+        let parse = |text: Arc<String>| {
+            text.parse().map(quantity).map_err(|e| ExecutionError::function_error("quantity", e))
+        };
         let whole = |This(this): This<Value>| match amount(&this)? {
             exact if exact.is_whole() => Ok(exact.whole()),
             _ => Err(ExecutionError::function_error("asInteger", "cannot convert value to integer")),
@@ -102,20 +108,44 @@ impl Library {
             functions.add_function("isQuantity", |text: Arc<String>| text.parse::<Quantity>().is_ok()),
             functions.add_function("semver", |text: Arc<String>| version(&text)),
             functions.add_function("isSemver", |text: Arc<String>| version(&text).is_ok()),
-            functions.add_function("sign", |This(this): This<Value>| amount(&this).map(|q| q.cmp(&Quantity::default()) as i64)),
-            functions.add_function("isInteger", |This(this): This<Value>| amount(&this).map(Quantity::is_whole)),
+            functions.add_function("sign", |This(this): This<Value>| {
+                amount(&this).map(|q| q.cmp(&Quantity::default()) as i64)
+            }),
+            functions
+                .add_function("isInteger", |This(this): This<Value>| amount(&this).map(Quantity::is_whole)),
             functions.add_function("asInteger", whole),
-            functions.add_function("asApproximateFloat", |This(this): This<Value>| amount(&this).map(Quantity::approximate)),
-            functions.add_function("add", |This(a): This<Value>, b: Value| -> Outcome { Ok(quantity(amount(&a)?.plus(amount(&b)?))) }),
-            functions.add_function("sub", |This(a): This<Value>, b: Value| -> Outcome { Ok(quantity(amount(&a)?.minus(amount(&b)?))) }),
-            functions.add_function("compareTo", |This(a): This<Value>, b: Value| compare(&a, &b).map(|order| order as i64)),
-            functions.add_function("isGreaterThan", |This(a): This<Value>, b: Value| compare(&a, &b).map(Ordering::is_gt)),
-            functions.add_function("isLessThan", |This(a): This<Value>, b: Value| compare(&a, &b).map(Ordering::is_lt)),
-            functions.add_function("major", |This(this): This<Value>| cast::<Version>(&this).map(|v| v.0.major as i64)),
-            functions.add_function("minor", |This(this): This<Value>| cast::<Version>(&this).map(|v| v.0.minor as i64)),
-            functions.add_function("patch", |This(this): This<Value>| cast::<Version>(&this).map(|v| v.0.patch as i64)),
+            functions.add_function("asApproximateFloat", |This(this): This<Value>| {
+                amount(&this).map(Quantity::approximate)
+            }),
+            functions.add_function("add", |This(a): This<Value>, b: Value| -> Outcome {
+                Ok(quantity(amount(&a)?.plus(amount(&b)?)))
+            }),
+            functions.add_function("sub", |This(a): This<Value>, b: Value| -> Outcome {
+                Ok(quantity(amount(&a)?.minus(amount(&b)?)))
+            }),
+            functions.add_function("compareTo", |This(a): This<Value>, b: Value| {
+                compare(&a, &b).map(|order| order as i64)
+            }),
+            functions.add_function("isGreaterThan", |This(a): This<Value>, b: Value| {
+                compare(&a, &b).map(Ordering::is_gt)
+            }),
+            functions.add_function("isLessThan", |This(a): This<Value>, b: Value| {
+                compare(&a, &b).map(Ordering::is_lt)
+            }),
+            functions.add_function("major", |This(this): This<Value>| {
+                cast::<Version>(&this).map(|v| v.0.major as i64)
+            }),
+            functions.add_function("minor", |This(this): This<Value>| {
+                cast::<Version>(&this).map(|v| v.0.minor as i64)
+            }),
+            functions.add_function("patch", |This(this): This<Value>| {
+                cast::<Version>(&this).map(|v| v.0.patch as i64)
+            }),
         ];
-        debug_assert!(extended.iter().chain(&declared).all(Result::is_ok), "a name clashes with the standard library");
+        debug_assert!(
+            extended.iter().chain(&declared).all(Result::is_ok),
+            "a name clashes with the standard library"
+        );
         Self { env, functions }
     }
 }

@@ -34,15 +34,21 @@ pub fn claims_of<'a>(state: &'a State, pod: &Pod) -> Result<Vec<&'a Arc<DeviceCl
         let (name, must_own) = match reference {
             PodDeviceClaim::Named(name) => (name, false),
             PodDeviceClaim::Generated(name) => (name, true),
-            PodDeviceClaim::NotCreated(entry) => return Err(format!("the ResourceClaim for {entry:?} has not been created yet")),
+            PodDeviceClaim::NotCreated(entry) => {
+                return Err(format!("the ResourceClaim for {entry:?} has not been created yet"));
+            }
         };
         let claim = state.devices.claims().get(&pod.key.sibling(name));
-        let claim = claim.ok_or_else(|| format!("could not find ResourceClaim \"{}\"", pod.key.sibling(name)))?;
+        let claim =
+            claim.ok_or_else(|| format!("could not find ResourceClaim \"{}\"", pod.key.sibling(name)))?;
         if claim.is_deleting {
             return Err(format!("resourceclaim {name:?} is being deleted"));
         }
         if must_own && claim.controller_uid.as_ref() != Some(&pod.uid) {
-            return Err(format!("ResourceClaim {} was not created for pod {} (pod is not owner)", claim.key, pod.key));
+            return Err(format!(
+                "ResourceClaim {} was not created for pod {} (pod is not owner)",
+                claim.key, pod.key
+            ));
         }
         if claims.iter().all(|known| known.key != claim.key) {
             claims.push(claim);
@@ -64,11 +70,17 @@ pub(super) fn pre_filter(cycle: &Cycle<'_>) -> Result<(), String> {
             return Err(format!("resource claim {} is in the process of being allocated", claim.key));
         }
         if let Some(feature) = claim.spec.unsupported() {
-            return Err(format!("resource claim {} uses {feature}, which kube-berth does not implement", claim.key));
+            return Err(format!(
+                "resource claim {} uses {feature}, which kube-berth does not implement",
+                claim.key
+            ));
         }
         for (name, need) in claim.spec.requests.iter().flat_map(|request| request.needs()) {
             if devices.classes.get(&need.device_class_name).is_none() {
-                return Err(format!("request {name}: device class {} does not exist", need.device_class_name));
+                return Err(format!(
+                    "request {name}: device class {} does not exist",
+                    need.device_class_name
+                ));
             }
         }
     }
@@ -76,7 +88,11 @@ pub(super) fn pre_filter(cycle: &Cycle<'_>) -> Result<(), String> {
 }
 
 fn is_available(claim: &DeviceClaim, node: &Node) -> bool {
-    claim.allocation.as_ref().and_then(|a| a.node_selector.as_ref()).is_none_or(|selector| selector.matches(node))
+    claim
+        .allocation
+        .as_ref()
+        .and_then(|a| a.node_selector.as_ref())
+        .is_none_or(|selector| selector.matches(node))
 }
 
 struct Devices<'a> {
@@ -90,7 +106,8 @@ struct Devices<'a> {
 impl<'a> Devices<'a> {
     fn new(state: &'a State, pod: &Pod, cache: &'a Cache) -> Option<Self> {
         pod.device_claims.first()?;
-        let (allocated, open) = claims_of(state, pod).ok()?.into_iter().partition(|claim| claim.allocation.is_some());
+        let (allocated, open) =
+            claims_of(state, pod).ok()?.into_iter().partition(|claim| claim.allocation.is_some());
         let allocator = Allocator::new(&state.devices, &cache.selectors, open);
         Some(Self { state, cache, allocated, allocator, steps: Cell::new(0) })
     }
@@ -132,14 +149,17 @@ impl Filter for Devices<'_> {
         if !self.allocator.claims.is_empty() {
             self.sift_open_claims(sieve);
         }
-        for selector in self.allocated.iter().filter_map(|claim| claim.allocation.as_ref()?.node_selector.as_ref()) {
+        for selector in
+            self.allocated.iter().filter_map(|claim| claim.allocation.as_ref()?.node_selector.as_ref())
+        {
             sieve.keep(&self.state.nodes.matching_any(selector), Reason::ClaimUnavailable);
         }
     }
 
     fn judge(&self, slot: Slot, _: Overlay<'_>) -> Reasons {
         let is_stranded = |node: &Arc<Node>| self.allocated.iter().any(|claim| !is_available(claim, node));
-        let failure = if self.steps.get() > STEPS_PER_ATTEMPT { Some(Failure::TooLong) } else { self.failure(slot) };
+        let failure =
+            if self.steps.get() > STEPS_PER_ATTEMPT { Some(Failure::TooLong) } else { self.failure(slot) };
         let reason = match failure {
             Some(Failure::TooLong) => Some(Reason::DeviceSearchTooLong),
             Some(_) => Some(Reason::CannotAllocate),
@@ -151,7 +171,8 @@ impl Filter for Devices<'_> {
     fn details(&self, slot: Slot) -> Vec<String> {
         let Some(node) = self.state.nodes.get(slot) else { return Vec::new() };
         let stranded = self.allocated.iter().filter(|claim| !is_available(claim, node));
-        let mut details: Vec<_> = stranded.map(|claim| format!("cannot reach the devices of claim {}", claim.key)).collect();
+        let mut details: Vec<_> =
+            stranded.map(|claim| format!("cannot reach the devices of claim {}", claim.key)).collect();
         let names: Vec<_> = self.allocator.claims.iter().map(|claim| claim.key.to_string()).collect();
         details.extend(self.failure(slot).map(|failure| match failure {
             Failure::Error(cause) => cause,
@@ -170,16 +191,26 @@ pub fn plan(state: &State, pod: &Pod, node: &Node, cache: &Cache) -> Result<Vec<
         _ => "cannot allocate all claims".into(),
     })?;
     let open = devices.allocator.claims.iter().enumerate();
-    let mut plans: Vec<_> = open.map(|(at, claim)| result::allocate(state, claim, picks.iter().filter(|p| p.claim == at))).collect();
-    plans.extend(devices.allocated.into_iter().map(|claim| DevicePlan { claim: Arc::clone(claim), allocation: None }));
+    let mut plans: Vec<_> = open
+        .map(|(at, claim)| result::allocate(state, claim, picks.iter().filter(|p| p.claim == at)))
+        .collect();
+    plans.extend(
+        devices.allocated.into_iter().map(|claim| DevicePlan { claim: Arc::clone(claim), allocation: None }),
+    );
     Ok(plans)
 }
 
 /// A claim whose allocation kept the pod off a node, and that nobody else is using.
 pub fn stranding_claim<'a>(cycle: &Cycle<'a>, rejections: &[Rejection]) -> Option<&'a Arc<DeviceClaim>> {
     let refused = rejections.iter().filter(|rejection| rejection.reason == Reason::ClaimUnavailable);
-    let nodes = || refused.clone().flat_map(|rejection| rejection.nodes.iter()).filter_map(|slot| cycle.state.nodes.get(slot));
+    let nodes = || {
+        refused
+            .clone()
+            .flat_map(|rejection| rejection.nodes.iter())
+            .filter_map(|slot| cycle.state.nodes.get(slot))
+    };
     claims_of(cycle.state, cycle.pod).ok()?.into_iter().find(|claim| {
-        claim.reserved_for.iter().all(|uid| *uid == cycle.pod.uid) && nodes().any(|node| !is_available(claim, node))
+        claim.reserved_for.iter().all(|uid| *uid == cycle.pod.uid)
+            && nodes().any(|node| !is_available(claim, node))
     })
 }

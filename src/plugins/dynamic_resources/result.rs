@@ -15,7 +15,11 @@ pub struct DevicePlan {
     pub allocation: Option<Value>,
 }
 
-pub(super) fn allocate<'a>(state: &State, claim: &Arc<DeviceClaim>, picks: impl Iterator<Item = &'a Pick<'a>>) -> DevicePlan {
+pub(super) fn allocate<'a>(
+    state: &State,
+    claim: &Arc<DeviceClaim>,
+    picks: impl Iterator<Item = &'a Pick<'a>>,
+) -> DevicePlan {
     let picks: Vec<_> = picks.collect();
     let result = |pick: &&Pick<'_>| {
         let (pool, admin_access) = (&pick.slice.pool, pick.need.admin_access.then_some(true));
@@ -42,7 +46,9 @@ fn config(state: &State, claim: &DeviceClaim, picks: &[&Pick<'_>]) -> Vec<Value>
     let mut entries = Vec::new();
     for (class, requests) in users {
         let config = state.devices.classes.get(class).into_iter().flat_map(|class| &class.config);
-        entries.extend(config.map(|entry| json!({"source": "FromClass", "requests": requests, "opaque": entry.opaque})));
+        entries.extend(
+            config.map(|entry| json!({"source": "FromClass", "requests": requests, "opaque": entry.opaque})),
+        );
     }
     for entry in &claim.spec.config {
         if entry.requests.is_empty() || picks.iter().any(|pick| applies_to(&entry.requests, &pick.request)) {
@@ -65,7 +71,11 @@ fn node_term(picks: &[&Pick<'_>]) -> Option<Value> {
     };
     for pick in picks {
         match &pick.slice.reach {
-            Reach::Node(name) => return Some(json!({"matchFields": [{"key": NAME_FIELD, "operator": "In", "values": [name]}]})),
+            Reach::Node(name) => {
+                return Some(
+                    json!({"matchFields": [{"key": NAME_FIELD, "operator": "In", "values": [name]}]}),
+                );
+            }
             Reach::Selected(selector) => {
                 // The API server allows a slice exactly one term.
                 for term in &selector.terms {

@@ -51,10 +51,12 @@ fn survey(expression: &IdedExpr, longest_list: &mut usize, literals: &mut Vec<St
             EntryExpr::StructField(field) => vec![&field.value],
         })),
         Expr::Comprehension(fold) => {
-            let (range, start) = (sum(&mut [&fold.iter_range].into_iter()), sum(&mut [&fold.accu_init].into_iter()));
+            let (range, start) =
+                (sum(&mut [&fold.iter_range].into_iter()), sum(&mut [&fold.accu_init].into_iter()));
             let body = sum(&mut [&fold.loop_cond, &fold.loop_step, &fold.result].into_iter());
             // A bound variable can be doubled at each level, so nesting is charged even without a loop.
-            let rounds = if fold.iter_var == cel_library::BIND_VARIABLE { 2 } else { range.max(*longest_list) };
+            let rounds =
+                if fold.iter_var == cel_library::BIND_VARIABLE { 2 } else { range.max(*longest_list) };
             body.saturating_mul(rounds).saturating_add(range).saturating_add(start)
         }
         Expr::Literal(LiteralValue::String(text)) => {
@@ -68,7 +70,9 @@ fn survey(expression: &IdedExpr, longest_list: &mut usize, literals: &mut Vec<St
 fn describe(error: &ExecutionError) -> String {
     match error {
         ExecutionError::NoSuchKey(key) => format!("CEL runtime error: no such key: {key}"),
-        ExecutionError::UndeclaredReference(name) => format!("kube-berth does not implement the CEL function or name {name}"),
+        ExecutionError::UndeclaredReference(name) => {
+            format!("kube-berth does not implement the CEL function or name {name}")
+        }
         other => format!("CEL runtime error: {other}"),
     }
 }
@@ -80,7 +84,10 @@ impl Selectors {
         }
         let library = self.library.get_or_init(Library::new);
         let first_line = |error: String| error.lines().next().unwrap_or_default().to_owned();
-        let program = library.env.compile(source).map_err(|e| format!("CEL compile error: {}", first_line(e.to_string())))?;
+        let program = library
+            .env
+            .compile(source)
+            .map_err(|e| format!("CEL compile error: {}", first_line(e.to_string())))?;
         let (mut literals, mut longest_list) = (Vec::new(), DEVICE_ENTRIES);
         let cost = survey(program.expression(), &mut longest_list, &mut literals);
         if cost > MAX_COST {
@@ -92,8 +99,10 @@ impl Selectors {
     fn run(&self, compiled: &Compiled, device: &DeviceTraits) -> Result<bool, String> {
         let mut scope = self.library.get_or_init(Library::new).functions.new_inner_scope();
         let run = |scope: &mut cel::Context<'_, '_>, domains: &[String]| {
-            let attributes = device.attributes.iter().map(|(name, value)| (name, cel_library::attribute(value)));
-            let capacity = device.capacity.iter().map(|(name, amount)| (name, cel_library::quantity(*amount)));
+            let attributes =
+                device.attributes.iter().map(|(name, value)| (name, cel_library::attribute(value)));
+            let capacity =
+                device.capacity.iter().map(|(name, amount)| (name, cel_library::quantity(*amount)));
             let fields = [
                 ("driver", Value::from(device.driver.as_str())),
                 ("attributes", by_domain(attributes, domains)),
@@ -110,7 +119,9 @@ impl Selectors {
                 Ok(Value::Bool(matches)) => return Ok(matches),
                 Ok(_) => return Err("CEL result is not a boolean".into()),
                 Err(ExecutionError::NoSuchKey(key))
-                    if compiled.literals.contains(&key) && !domains.contains(&*key) && domains.len() < DEVICE_ENTRIES =>
+                    if compiled.literals.contains(&key)
+                        && !domains.contains(&*key)
+                        && domains.len() < DEVICE_ENTRIES =>
                 {
                     domains.push(key.to_string());
                 }
@@ -120,7 +131,12 @@ impl Selectors {
     }
 
     /// Adds the cost of any evaluation to `steps`.
-    pub fn matches(&self, source: &Str, device: &Interned<DeviceTraits>, steps: &Cell<usize>) -> Result<bool, String> {
+    pub fn matches(
+        &self,
+        source: &Str,
+        device: &Interned<DeviceTraits>,
+        steps: &Cell<usize>,
+    ) -> Result<bool, String> {
         let mut programs = self.programs.borrow_mut();
         if programs.len() > MAX_PROGRAMS || self.verdicts.get() > MAX_VERDICTS {
             programs.clear();
@@ -142,7 +158,8 @@ impl Selectors {
 }
 
 fn by_domain<'a>(entries: impl Iterator<Item = (&'a Str, Value)>, also: &'a [String]) -> Value {
-    let mut domains: HashMap<&str, HashMap<&str, Value>> = also.iter().map(|name| (name.as_str(), HashMap::new())).collect();
+    let mut domains: HashMap<&str, HashMap<&str, Value>> =
+        also.iter().map(|name| (name.as_str(), HashMap::new())).collect();
     for (name, value) in entries {
         let (domain, name) = name.split_once('/').unwrap_or(("", name));
         domains.entry(domain).or_default().insert(name, value);
@@ -157,11 +174,21 @@ mod tests {
 
     fn run(source: &str) -> Result<bool, String> {
         let attributes = [
-            ("gpu.example.com/model".into(), Attribute { string: Some("A100".into()), ..Attribute::default() }),
-            ("gpu.example.com/driver".into(), Attribute { version: Some("1.10.2".into()), ..Attribute::default() }),
+            (
+                "gpu.example.com/model".into(),
+                Attribute { string: Some("A100".into()), ..Attribute::default() },
+            ),
+            (
+                "gpu.example.com/driver".into(),
+                Attribute { version: Some("1.10.2".into()), ..Attribute::default() },
+            ),
         ];
         let capacity = [("gpu.example.com/memory".into(), "40Gi".parse().unwrap())];
-        let traits = DeviceTraits { driver: "gpu.example.com".into(), attributes: attributes.into(), capacity: capacity.into() };
+        let traits = DeviceTraits {
+            driver: "gpu.example.com".into(),
+            attributes: attributes.into(),
+            capacity: capacity.into(),
+        };
         Selectors::default().matches(&source.into(), &Interned::new(traits), &Cell::new(0))
     }
 
@@ -184,7 +211,10 @@ mod tests {
 
     #[test]
     fn names_what_it_cannot_evaluate() {
-        assert_eq!(run("device.attributes['x.io'].size > 1").unwrap_err(), "CEL runtime error: no such key: size");
+        assert_eq!(
+            run("device.attributes['x.io'].size > 1").unwrap_err(),
+            "CEL runtime error: no such key: size"
+        );
         assert!(run("isURL('a')").unwrap_err().contains("does not implement the CEL function or name isURL"));
         let nested = "device.attributes.all(a, ".repeat(6) + "true" + &")".repeat(6);
         assert!(run(&nested).unwrap_err().contains("cost"));

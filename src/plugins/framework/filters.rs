@@ -63,7 +63,11 @@ pub struct Filters<'a> {
 }
 
 impl<'a> Filters<'a> {
-    pub(in crate::plugins) fn new(cycle: &'a Cycle<'a>, entries: Vec<Entry<'a>>, named: Option<NodeSet>) -> Self {
+    pub(in crate::plugins) fn new(
+        cycle: &'a Cycle<'a>,
+        entries: Vec<Entry<'a>>,
+        named: Option<NodeSet>,
+    ) -> Self {
         Self { cycle, entries, named }
     }
 
@@ -97,8 +101,12 @@ impl<'a> Filters<'a> {
     /// The pods nominated for the node that this one must leave room for.
     pub fn rivals(&self, slot: Slot) -> impl Iterator<Item = &'a Pod> {
         let Cycle { state, pod, .. } = *self.cycle;
-        let nominated = if state.nominations.is_empty() { &[] } else { state.nominations.on(state.nodes.name(slot)) };
-        nominated.iter().filter(move |other| other.priority >= pod.priority && other.key != pod.key).map(|other| &**other)
+        let nominated =
+            if state.nominations.is_empty() { &[] } else { state.nominations.on(state.nodes.name(slot)) };
+        nominated
+            .iter()
+            .filter(move |other| other.priority >= pod.priority && other.key != pod.key)
+            .map(|other| &**other)
     }
 
     pub fn trial(&self, slot: Slot) -> Trial<'_> {

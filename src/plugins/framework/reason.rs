@@ -18,7 +18,10 @@ pub enum Reason {
     NodeAffinity,
     Ports,
     TooManyPods,
-    Insufficient { resource: Str, exceeds_allocatable: bool },
+    Insufficient {
+        resource: Str,
+        exceeds_allocatable: bool,
+    },
     DiskConflict,
     ClaimInUse,
     VolumeLimit,
@@ -35,7 +38,10 @@ pub enum Reason {
     DeviceSearchTooLong,
     CannotAllocate,
     ClaimUnavailable,
-    Extender { text: Str, is_unresolvable: bool },
+    Extender {
+        text: Str,
+        is_unresolvable: bool,
+    },
     PreemptionUnhelpful,
     NoVictims,
     Budget(Str),
@@ -46,7 +52,9 @@ impl Reason {
     pub fn is_unresolvable(&self) -> bool {
         use Reason::*;
         match self {
-            Insufficient { exceeds_allocatable: is_so, .. } | Extender { is_unresolvable: is_so, .. } => *is_so,
+            Insufficient { exceeds_allocatable: is_so, .. } | Extender { is_unresolvable: is_so, .. } => {
+                *is_so
+            }
             Ports | TooManyPods | DiskConflict | ClaimInUse | VolumeLimit => false,
             Spread | PodAntiAffinity | ExistingAntiAffinity => false,
             _ => true,
@@ -75,9 +83,13 @@ impl Reason {
             Self::VolumeAffinity => "node(s) didn't match PersistentVolume's node affinity",
             Self::NoVolumeToBind => "node(s) didn't find available persistent volumes to bind",
             Self::NoStorageSpace => "node(s) did not have enough free storage",
-            Self::VolumeMissing => "node(s) unavailable due to one or more pvc(s) bound to non-existent pv(s)",
+            Self::VolumeMissing => {
+                "node(s) unavailable due to one or more pvc(s) bound to non-existent pv(s)"
+            }
             Self::VolumeZone => "node(s) had no available volume zone",
-            Self::SpreadLabelMissing => "node(s) didn't match pod topology spread constraints (missing required label)",
+            Self::SpreadLabelMissing => {
+                "node(s) didn't match pod topology spread constraints (missing required label)"
+            }
             Self::Spread => "node(s) didn't match pod topology spread constraints",
             Self::PodAffinity => "node(s) didn't match pod affinity rules",
             Self::PodAntiAffinity => "node(s) didn't match pod anti-affinity rules",

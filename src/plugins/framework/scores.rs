@@ -18,7 +18,9 @@ impl Scores {
     pub fn at(&self, slot: Slot) -> i64 {
         match self {
             Self::Flat(score) => *score,
-            Self::Levels(levels) => levels.iter().find(|(_, nodes)| nodes.contains(slot)).map_or(0, |(score, _)| *score),
+            Self::Levels(levels) => {
+                levels.iter().find(|(_, nodes)| nodes.contains(slot)).map_or(0, |(score, _)| *score)
+            }
         }
     }
 
@@ -69,7 +71,8 @@ impl<'a> Tally<'a> {
             Sums::Uniform(_) if !self.nodes.intersects(to) => {}
             Sums::Uniform(sum) if self.nodes.is_subset(to) => *sum += amount,
             Sums::Uniform(sum) => {
-                self.sums = Sums::Cells(vec![(*sum, self.nodes.minus(to)), (*sum + amount, self.nodes.and(to))]);
+                self.sums =
+                    Sums::Cells(vec![(*sum, self.nodes.minus(to)), (*sum + amount, self.nodes.and(to))]);
             }
             Sums::PerNode(sums) => self.nodes.and(to).iter().for_each(|slot| sums[slot] += amount),
             Sums::Cells(cells) => {
@@ -96,7 +99,8 @@ impl<'a> Tally<'a> {
     pub fn finish(self, normalize: impl Fn(i64, i64, i64) -> i64) -> Scores {
         let raw = |sum: f64| sum.round() as i64;
         let range = |sums: &mut dyn Iterator<Item = f64>| {
-            let (low, high) = sums.fold((f64::MAX, f64::MIN), |(low, high), sum| (low.min(sum), high.max(sum)));
+            let (low, high) =
+                sums.fold((f64::MAX, f64::MIN), |(low, high), sum| (low.min(sum), high.max(sum)));
             (raw(low), raw(high))
         };
         match self.sums {
@@ -111,7 +115,9 @@ impl<'a> Tally<'a> {
             }
             Sums::PerNode(sums) => {
                 let (low, high) = range(&mut self.nodes.iter().map(|slot| sums[slot]));
-                Scores::from_nodes(self.nodes.iter().map(|slot| (slot, normalize(raw(sums[slot]), low, high))))
+                Scores::from_nodes(
+                    self.nodes.iter().map(|slot| (slot, normalize(raw(sums[slot]), low, high))),
+                )
             }
         }
     }

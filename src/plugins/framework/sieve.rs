@@ -71,7 +71,11 @@ impl Sieve {
         for reason in reasons {
             match rejections.iter_mut().find(|known| known.plugin == self.plugin && known.reason == reason) {
                 Some(known) => known.nodes.insert(slot),
-                None => rejections.push(Rejection { plugin: self.plugin, reason, nodes: [slot].into_iter().collect() }),
+                None => rejections.push(Rejection {
+                    plugin: self.plugin,
+                    reason,
+                    nodes: [slot].into_iter().collect(),
+                }),
             }
         }
     }

@@ -28,7 +28,13 @@ impl<Shape> Default for Verdicts<Shape> {
 impl<Shape: Clone + Eq + Hash> Verdicts<Shape> {
     /// The nodes that fail among `nodes`. `judge` is asked only about those with no current verdict,
     /// and answers `None` to give up on the rest.
-    pub fn failing(&self, shape: &Shape, state: &State, nodes: &NodeSet, mut judge: impl FnMut(Slot) -> Option<bool>) -> NodeSet {
+    pub fn failing(
+        &self,
+        shape: &Shape,
+        state: &State,
+        nodes: &NodeSet,
+        mut judge: impl FnMut(Slot) -> Option<bool>,
+    ) -> NodeSet {
         let mut shapes = self.0.borrow_mut();
         if shapes.len() >= MAX_SHAPES && !shapes.contains_key(shape) {
             shapes.clear();

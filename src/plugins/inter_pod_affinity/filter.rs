@@ -24,10 +24,12 @@ struct Affinity<'a> {
 
 pub fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
     let (own, matches) = (&cycle.pod.pod_affinity, &cycle.state.matches);
-    let existing = matches.terms_covering(cycle.pod).into_iter().filter(|(term, _)| term.kind == TermKind::AntiAffinity);
+    let existing =
+        matches.terms_covering(cycle.pod).into_iter().filter(|(term, _)| term.kind == TermKind::AntiAffinity);
     let repellers: Counted = existing.map(|(term, owners)| (term, by_domain(cycle, term, owners))).collect();
     let counted = |term: &'a AffinityTerm, query| (term, by_domain(cycle, term, &matches.counts(query)));
-    let avoided: Counted = own.of_kind(TermKind::AntiAffinity).map(|term| counted(term, &term.when_incoming)).collect();
+    let avoided: Counted =
+        own.of_kind(TermKind::AntiAffinity).map(|term| counted(term, &term.when_incoming)).collect();
     let together = own.of_kind(TermKind::Affinity).zip(own.companions.iter().cycle());
     let companions: Counted = together.map(|(term, query)| counted(term, query)).collect();
     // Like upstream, this also skips the terms of nominated pods when no placed pod has one that applies.
@@ -64,7 +66,8 @@ impl Affinity<'_> {
     fn culprit(&self, slot: Slot, term: &AffinityTerm, test: impl Fn(&Pod) -> bool) -> Option<String> {
         let nodes = &self.cycle.state.nodes;
         let neighbours = nodes.topology(&term.topology_key).neighbours(slot)?;
-        let resident = neighbours.iter().flat_map(|slot| nodes.residents(slot)).find(|other| test(&other.pod))?;
+        let resident =
+            neighbours.iter().flat_map(|slot| nodes.residents(slot)).find(|other| test(&other.pod))?;
         Some(format!("pod {} {}", resident.pod.key, self.domain(slot, term)))
     }
 
@@ -92,9 +95,15 @@ impl Filter for Affinity<'_> {
     fn judge(&self, slot: Slot, overlay: Overlay<'_>) -> Reasons {
         let mut avoided = self.avoided.iter().enumerate();
         let repellers = || self.repellers.iter().filter_map(|(_, counts)| counts.at(slot)).sum::<i64>();
-        let reason = if self.companions.iter().any(|(_, counts)| self.lacks_companion(counts, slot, overlay.sum(COMPANIONS))) {
+        let reason = if self
+            .companions
+            .iter()
+            .any(|(_, counts)| self.lacks_companion(counts, slot, overlay.sum(COMPANIONS)))
+        {
             Some(Reason::PodAffinity)
-        } else if avoided.any(|(at, (_, counts))| counts.at(slot).is_some_and(|n| n + overlay.sum(AVOIDED + at) > 0)) {
+        } else if avoided
+            .any(|(at, (_, counts))| counts.at(slot).is_some_and(|n| n + overlay.sum(AVOIDED + at) > 0))
+        {
             Some(Reason::PodAntiAffinity)
         } else {
             (repellers() + overlay.sum(REPELLERS) > 0).then_some(Reason::ExistingAntiAffinity)
@@ -110,7 +119,8 @@ impl Filter for Affinity<'_> {
         let state = self.cycle.state;
         let covers = |query| i64::from(state.matches.covers(query, other));
         add(COMPANIONS, self.cycle.pod.pod_affinity.companions.as_deref().map_or(0, covers));
-        let repelling = self.repelling_terms(other).filter(|term| state.nodes.topology(&term.topology_key).has_key(slot));
+        let repelling =
+            self.repelling_terms(other).filter(|term| state.nodes.topology(&term.topology_key).has_key(slot));
         add(REPELLERS, repelling.count() as i64);
         for (at, (term, _)) in self.avoided.iter().enumerate() {
             add(AVOIDED + at, covers(&term.when_incoming));
@@ -119,7 +129,9 @@ impl Filter for Affinity<'_> {
 
     fn details(&self, slot: Slot) -> Vec<String> {
         let mut details = Vec::new();
-        for (term, counts) in self.companions.iter().filter(|(_, counts)| self.lacks_companion(counts, slot, 0)) {
+        for (term, counts) in
+            self.companions.iter().filter(|(_, counts)| self.lacks_companion(counts, slot, 0))
+        {
             let selectors = self.cycle.pod.pod_affinity.companions.iter().flat_map(|query| query.selectors());
             let wanted = selectors.map(ToString::to_string).collect::<Vec<_>>().join(",");
             details.push(match counts.at(slot) {
@@ -128,13 +140,19 @@ impl Filter for Affinity<'_> {
             });
         }
         for (term, _) in self.avoided.iter().filter(|(_, counts)| counts.at(slot) > Some(0)) {
-            let culprit = self.culprit(slot, term, |other| self.cycle.state.matches.covers(&term.when_incoming, other));
+            let culprit =
+                self.culprit(slot, term, |other| self.cycle.state.matches.covers(&term.when_incoming, other));
             details.extend(culprit.map(|culprit| format!("conflicts with {culprit}")));
         }
         for (term, _) in self.repellers.iter().filter(|(_, counts)| counts.at(slot) > Some(0)) {
-            let culprit = self.culprit(slot, term, |other| self.repelling_terms(other).any(|known| known == *term));
+            let culprit =
+                self.culprit(slot, term, |other| self.repelling_terms(other).any(|known| known == *term));
             let is_news = |culprit: &String| !details.contains(&format!("conflicts with {culprit}"));
-            details.extend(culprit.filter(is_news).map(|culprit| format!("is refused by the anti-affinity of {culprit}")));
+            details.extend(
+                culprit
+                    .filter(is_news)
+                    .map(|culprit| format!("is refused by the anti-affinity of {culprit}")),
+            );
         }
         details
     }

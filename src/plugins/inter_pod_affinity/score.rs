@@ -24,7 +24,10 @@ pub fn score(cycle: &Cycle<'_>, feasible: &NodeSet) -> Option<Scores> {
             TermKind::Affinity => args.hard_pod_affinity_weight,
             TermKind::AntiAffinity => continue,
         };
-        match pulls[..own].iter_mut().find(|(known, pods, _)| known.topology_key == term.topology_key && pods == owners) {
+        match pulls[..own]
+            .iter_mut()
+            .find(|(known, pods, _)| known.topology_key == term.topology_key && pods == owners)
+        {
             Some((.., known)) => *known += weight,
             None => pulls.push((term, owners.clone(), weight)),
         }
@@ -36,5 +39,7 @@ pub fn score(cycle: &Cycle<'_>, feasible: &NodeSet) -> Option<Scores> {
             tally.add(&nodes, (count * weight) as f64);
         }
     }
-    Some(tally.finish(|raw, low, high| if high == low { 0 } else { (100.0 * ((raw - low) as f64 / (high - low) as f64)) as i64 }))
+    Some(tally.finish(|raw, low, high| {
+        if high == low { 0 } else { (100.0 * ((raw - low) as f64 / (high - low) as f64)) as i64 }
+    }))
 }

@@ -44,7 +44,8 @@ struct Source<'a> {
 
 impl Source<'_> {
     fn score(&self, slot: Slot) -> i16 {
-        1 + self.weights[0] * self.scorer.fit(slot) as i16 + self.weights[1] * self.scorer.balanced(slot) as i16
+        1 + self.weights[0] * self.scorer.fit(slot) as i16
+            + self.weights[1] * self.scorer.balanced(slot) as i16
     }
 }
 
@@ -65,13 +66,15 @@ fn highest_among(scores: &[i16; WORD], nodes: u64) -> i16 {
 
 /// The two plugins' weights in lowest terms, and their common factor.
 fn reduced_weights(profile: &Profile) -> ([i16; 2], i64) {
-    let weights = [Plugin::NodeResourcesFit, Plugin::NodeResourcesBalancedAllocation].map(|p| profile.weight(p));
+    let weights =
+        [Plugin::NodeResourcesFit, Plugin::NodeResourcesBalancedAllocation].map(|p| profile.weight(p));
     let [mut unit, mut rest] = weights.map(i64::abs);
     while rest != 0 {
         (unit, rest) = (rest, unit % rest);
     }
     let reduced = weights.map(|weight| weight / unit.max(1));
-    let is_storable = reduced.iter().all(|weight| *weight >= 0) && (reduced[0] + reduced[1]) * 100 < i16::MAX.into();
+    let is_storable =
+        reduced.iter().all(|weight| *weight >= 0) && (reduced[0] + reduced[1]) * 100 < i16::MAX.into();
     if is_storable { (reduced.map(|weight| weight as i16), unit) } else { ([0, 0], 0) }
 }
 
@@ -105,7 +108,10 @@ impl Column {
             }
         }
         let word = best_word?;
-        let equal = self.scores[word].iter().enumerate().fold(0, |mask, (bit, score)| mask | u64::from(*score == best) << bit);
+        let equal = self.scores[word]
+            .iter()
+            .enumerate()
+            .fold(0, |mask, (bit, score)| mask | u64::from(*score == best) << bit);
         let tied = equal & nodes.word(word);
         Some((word * WORD + bits(tied).nth(random.usize(..tied.count_ones() as usize))?, best.into()))
     }
@@ -160,15 +166,23 @@ pub struct Columns(Map<(usize, Interned<Demand>), Column>);
 
 impl Columns {
     /// The column for this demand, brought up to date.
-    pub fn refresh(&mut self, nodes: &Nodes, (index, profile): (usize, &Profile), demand: &Interned<Demand>, budget: usize) -> &Column {
+    pub fn refresh(
+        &mut self,
+        nodes: &Nodes,
+        (index, profile): (usize, &Profile),
+        demand: &Interned<Demand>,
+        budget: usize,
+    ) -> &Column {
         let key = (index, demand.clone());
         let words = nodes.live().words().len();
         let capacity = (budget / (words * (2 * WORD + 10) + 1)).clamp(2, MAX_COLUMNS);
         let mut spare = None;
         if self.0.len() >= capacity && !self.0.contains_key(&key) {
             // Of a few, evict the stalest. Strict LRU would miss every time on a rotation longer than the cache.
-            let stalest = self.0.iter().take(4).min_by_key(|(_, column)| column.position).map(|(key, _)| key.clone());
-            spare = stalest.and_then(|key| self.0.remove(&key)).map(|column| Column { position: None, ..column });
+            let stalest =
+                self.0.iter().take(4).min_by_key(|(_, column)| column.position).map(|(key, _)| key.clone());
+            spare =
+                stalest.and_then(|key| self.0.remove(&key)).map(|column| Column { position: None, ..column });
         }
         let column = self.0.entry(key).or_insert_with(|| spare.unwrap_or_default());
         let scorer = Scorer::new(nodes.ledger(), profile, demand);
@@ -176,8 +190,14 @@ impl Columns {
         if scorer.balanced.is_empty() {
             weights[1] = 0;
         }
-        let source = Source { live: nodes.live(), needs: Needs::new(nodes.ledger(), profile, demand), scorer, weights };
-        let changed = column.position.filter(|_| column.scores.len() == words).and_then(|at| nodes.log().since(at));
+        let source = Source {
+            live: nodes.live(),
+            needs: Needs::new(nodes.ledger(), profile, demand),
+            scorer,
+            weights,
+        };
+        let changed =
+            column.position.filter(|_| column.scores.len() == words).and_then(|at| nodes.log().since(at));
         match changed {
             Some(slots) => slots.for_each(|slot| column.repair(&source, slot)),
             None => column.rebuild(&source),

@@ -30,7 +30,8 @@ impl Need<'_> {
 
     #[inline(always)]
     fn mask(&self, word: usize, test: impl Fn(i64, i64) -> bool) -> u64 {
-        let (allocatable, requested) = (self.account.allocatable.word(word), self.account.requested.word(word));
+        let (allocatable, requested) =
+            (self.account.allocatable.word(word), self.account.requested.word(word));
         let mut mask = 0;
         for bit in 0..WORD {
             mask |= u64::from(test(allocatable[bit], requested[bit])) << bit;
@@ -58,13 +59,16 @@ impl<'a> Needs<'a> {
         if !profile.runs(Point::Filter, Plugin::NodeResourcesFit) {
             return Self(SmallVec::new());
         }
-        let requests = demand.requests.iter().filter(|(name, _)| *name != PODS && !profile.args.fit.ignores(name));
+        let requests =
+            demand.requests.iter().filter(|(name, _)| *name != PODS && !profile.args.fit.ignores(name));
         let needs = [(PODS, 1)].into_iter().chain(requests);
         Self(needs.map(|(name, amount)| Need { name, amount, account: ledger.account(name) }).collect())
     }
 
     pub fn are_met(&self, slot: Slot) -> bool {
-        self.0.iter().all(|need| !falls_short(need.amount, need.account.allocatable[slot], need.account.requested[slot]))
+        self.0.iter().all(|need| {
+            !falls_short(need.amount, need.account.allocatable[slot], need.account.requested[slot])
+        })
     }
 }
 
@@ -74,7 +78,10 @@ struct Fit<'a> {
 }
 
 pub fn prepare<'a>(cycle: &Cycle<'a>, column: &'a Column) -> Prepared<'a> {
-    Some(Box::new(Fit { needs: Needs::new(cycle.state.nodes.ledger(), cycle.profile, &cycle.pod.demand), column }))
+    Some(Box::new(Fit {
+        needs: Needs::new(cycle.state.nodes.ledger(), cycle.profile, &cycle.pod.demand),
+        column,
+    }))
 }
 
 impl Filter for Fit<'_> {
@@ -102,8 +109,10 @@ impl Filter for Fit<'_> {
         let unmet = self.needs.0.iter().enumerate().filter_map(|(at, need)| {
             let (allocatable, requested) = (need.account.allocatable[slot], need.account.requested[slot]);
             // An overflowed total cannot be reduced, so the node stays full.
-            let requested = if requested == i64::MAX { requested } else { requested.saturating_add(overlay.sum(at)) };
-            falls_short(need.amount, allocatable, requested.max(0)).then(|| need.reason(need.amount > allocatable))
+            let requested =
+                if requested == i64::MAX { requested } else { requested.saturating_add(overlay.sum(at)) };
+            falls_short(need.amount, allocatable, requested.max(0))
+                .then(|| need.reason(need.amount > allocatable))
         });
         unmet.collect()
     }
@@ -121,7 +130,8 @@ impl Filter for Fit<'_> {
     fn details(&self, slot: Slot) -> Vec<String> {
         let describe = |need: &Need<'_>| {
             let (name, allocatable) = (need.name, need.account.allocatable[slot]);
-            let [wanted, free, total] = [need.amount, need.free(slot).max(0), allocatable].map(|n| format_amount(name, n));
+            let [wanted, free, total] =
+                [need.amount, need.free(slot).max(0), allocatable].map(|n| format_amount(name, n));
             match name {
                 PODS => format!("is at its limit of {total} pods"),
                 _ if allocatable == 0 => format!("needs {wanted} {name}, and the node has none"),

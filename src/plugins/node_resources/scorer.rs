@@ -19,7 +19,8 @@ impl Term<'_> {
     #[inline]
     fn load(&self, slot: Slot) -> Option<(i64, i64)> {
         let allocatable = self.allocatable[slot];
-        (allocatable > 0).then(|| (allocatable, self.used[slot].saturating_add(self.request).min(allocatable)))
+        (allocatable > 0)
+            .then(|| (allocatable, self.used[slot].saturating_add(self.request).min(allocatable)))
     }
 }
 
@@ -31,7 +32,8 @@ pub struct Scorer<'a> {
 }
 
 fn percent(part: i64, whole: i64) -> i64 {
-    part.checked_mul(100).map_or_else(|| (i128::from(part) * 100 / i128::from(whole)) as i64, |scaled| scaled / whole)
+    part.checked_mul(100)
+        .map_or_else(|| (i128::from(part) * 100 / i128::from(whole)) as i64, |scaled| scaled / whole)
 }
 
 fn on_shape(shape: &[(i64, i64)], utilization: i64) -> i64 {
@@ -58,8 +60,13 @@ impl<'a> Scorer<'a> {
             counts.then_some(Term { allocatable: &account.allocatable, used, request, weight })
         };
         let args = &profile.args;
-        let fit = args.fit.resources.iter().filter_map(|(name, weight)| term(name, *weight, &demand.scored_incoming, true));
-        let balanced = args.balanced_resources.iter().filter_map(|name| term(name, 1, &demand.requests, false));
+        let fit = args
+            .fit
+            .resources
+            .iter()
+            .filter_map(|(name, weight)| term(name, *weight, &demand.scored_incoming, true));
+        let balanced =
+            args.balanced_resources.iter().filter_map(|name| term(name, 1, &demand.requests, false));
         let mut balanced: SmallVec<[Term<'a>; 3]> = balanced.collect();
         if balanced.iter().all(|term| term.request == 0) {
             balanced.clear();
@@ -89,7 +96,8 @@ impl<'a> Scorer<'a> {
 
     pub fn balanced(&self, slot: Slot) -> i64 {
         let loads = self.balanced.iter().filter_map(|term| term.load(slot));
-        let shares: SmallVec<[f64; 4]> = loads.map(|(allocatable, used)| used as f64 / allocatable as f64).collect();
+        let shares: SmallVec<[f64; 4]> =
+            loads.map(|(allocatable, used)| used as f64 / allocatable as f64).collect();
         let deviation = match shares[..] {
             [] | [_] => 0.0,
             [first, second] => ((first - second) / 2.0).abs(),

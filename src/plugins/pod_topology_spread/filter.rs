@@ -46,7 +46,8 @@ pub fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
         let counts = topology.sum(&matching_pods(cycle, constraint), Some(&compared));
         let domains = topology.domains_among(&compared);
         let empty = std::iter::repeat_n(0, (domains - counts.values().len()).min(2));
-        let lowest = empty.chain(counts.values()).fold([i64::MAX; 2], |[a, b], n| [a.min(n), b.min(a.max(n))]);
+        let lowest =
+            empty.chain(counts.values()).fold([i64::MAX; 2], |[a, b], n| [a.min(n), b.min(a.max(n))]);
         let counts_self = cycle.state.matches.covers(&constraint.pods, cycle.pod);
         let has_enough_domains = domains >= constraint.min_domains.max(1);
         Rule { constraint, compared, counts, lowest, has_enough_domains, counts_self }
@@ -70,7 +71,12 @@ impl Filter for Spread<'_> {
     }
 
     fn judge(&self, slot: Slot, overlay: Overlay<'_>) -> Reasons {
-        self.rules.iter().enumerate().find_map(|(at, rule)| rule.reason(slot, overlay.sum(at))).into_iter().collect()
+        self.rules
+            .iter()
+            .enumerate()
+            .find_map(|(at, rule)| rule.reason(slot, overlay.sum(at)))
+            .into_iter()
+            .collect()
     }
 
     fn sums(&self) -> Option<usize> {

@@ -28,7 +28,12 @@ pub struct Defaults {
 
 impl Defaults {
     /// The constraints that apply to the pod: its own if it has any.
-    pub fn constraints(&mut self, state: &State, (index, profile): (usize, &Profile), pod: &Pod) -> Constraints {
+    pub fn constraints(
+        &mut self,
+        state: &State,
+        (index, profile): (usize, &Profile),
+        pod: &Pod,
+    ) -> Constraints {
         if !pod.spread.is_empty() || state.groupings.version() == 0 {
             return pod.spread.clone();
         }

@@ -68,7 +68,7 @@ impl SlotSet {
                 Arc::make_mut(set).remove(slot);
             }
         }
-        if self.len() == 0 {
+        if matches!(self.len(), 0) {
             *self = Self::Empty;
         }
     }

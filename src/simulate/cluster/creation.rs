@@ -1,0 +1,134 @@
+//! Creates pods and claims as the API server and the claim controllers would.
+
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::Cluster;
+use crate::model::{
+    Attachment, ClaimRef, DeviceClaim, Interned, Key, NodeSelector, Object, Pod, Volume, VolumeClaim,
+    driver_of_provisioner,
+};
+use crate::simulate::admission::Fault;
+use crate::simulate::{InputError, Origin, field, items, push, text};
+
+impl Fault {
+    pub(in crate::simulate) fn at(self, origin: &Origin, kind: &str, key: &Key) -> InputError {
+        origin.error(format!("{kind} {}: {}: {}", key.name, self.path, self.cause))
+    }
+}
+
+/// Gives the object a UID, and reads it.
+pub(super) fn decode<T: DeserializeOwned>(object: &mut Value) -> Result<T, Fault> {
+    let metadata = &object["metadata"];
+    let uid = format!("simulated-{}-{}", text(&metadata["namespace"]), text(&metadata["name"]));
+    *field(object, &["metadata", "uid"]) = uid.into();
+    crate::config::drop_nulls(object);
+    serde_path_to_error::deserialize(&*object).map_err(|error| Fault::from_decoding(error.to_string()))
+}
+
+impl Cluster {
+    /// `pod` has its defaults already.
+    pub(in crate::simulate) fn create_pod(&mut self, mut pod: Value) -> Result<Pod, Fault> {
+        self.policies.admit_pod(&mut pod)?;
+        let read: Pod = decode(&mut pod)?;
+        let owned = |suffix: &Value, spec: &Value| {
+            let owner = json!({"kind": "Pod", "name": read.key.name, "uid": read.uid, "controller": true});
+            let name = format!("{}-{}", read.key.name, text(suffix));
+            json!({"metadata": {"name": name, "namespace": read.key.namespace, "ownerReferences": [owner]}, "spec": spec})
+        };
+        for volume in items(&pod["spec"]["volumes"]).filter(|volume| volume["ephemeral"].is_object()) {
+            self.create_volume_claim(owned(
+                &volume["name"],
+                &volume["ephemeral"]["volumeClaimTemplate"]["spec"],
+            ))?;
+        }
+        if read.device_claims.is_empty() || pod["status"]["resourceClaimStatuses"].is_array() {
+            return Ok(read);
+        }
+        for entry in items(&pod["spec"]["resourceClaims"].clone()) {
+            let key = read.key.sibling(&text(&entry["resourceClaimTemplateName"]).into());
+            let Some(template) = self.policies.get("ResourceClaimTemplate", &key) else { continue };
+            let claim: DeviceClaim = decode(&mut owned(&entry["name"], &template["spec"]["spec"]))?;
+            push(
+                field(&mut pod, &["status", "resourceClaimStatuses"]),
+                json!({"name": entry["name"], "resourceClaimName": claim.key.name}),
+            );
+            self.add(Object::DeviceClaim(Arc::new(claim)));
+        }
+        decode(&mut pod)
+    }
+
+    /// Leaves a claim that exists alone. One that does not wait for its pod is bound now, if it can be.
+    pub(super) fn create_volume_claim(&mut self, mut manifest: Value) -> Result<(), Fault> {
+        self.policies.admit_claim(&mut manifest);
+        let claim: VolumeClaim = decode(&mut manifest)?;
+        let storage = &self.engine.state().storage;
+        if storage.claims.get(&claim.key).is_some() {
+            return Ok(());
+        }
+        let class = storage.classes.get(&claim.flavor.class);
+        let suits = |volume: &&Arc<Volume>| {
+            volume.flavor == claim.flavor
+                && volume.bytes >= claim.bytes
+                && volume.claim.as_ref().map_or(volume.is_available, |holder| holder.key() == claim.key)
+                && claim.access_modes.iter().all(|mode| volume.access_modes.contains(mode))
+                && claim.selector.as_ref().is_none_or(|selector| selector.matches(&volume.labels))
+        };
+        let volume = match &claim.volume_name {
+            Some(name) => storage.volumes().get(name).map(|volume| Volume::clone(volume)),
+            None if class.is_some_and(|class| class.waits_for_consumer) => None,
+            None => {
+                (storage.volumes().values().filter(suits).min_by_key(|volume| (volume.bytes, &volume.name)))
+                    .map(|volume| Volume::clone(volume))
+                    .or_else(|| self.provision(&claim, class?.allowed_topologies.clone()))
+            }
+        };
+        match volume {
+            Some(volume) => self.bind_volume(&claim, volume),
+            None => self.add(Object::VolumeClaim(Arc::new(claim))),
+        }
+        Ok(())
+    }
+
+    /// The volume that the claim's provisioner would make, if it has one.
+    pub(in crate::simulate) fn provision(
+        &self,
+        claim: &VolumeClaim,
+        nodes: Option<NodeSelector>,
+    ) -> Option<Volume> {
+        let class = self
+            .engine
+            .state()
+            .storage
+            .classes
+            .get(&claim.flavor.class)
+            .filter(|class| class.can_provision())?;
+        Some(Volume {
+            name: format!("pvc-{}", claim.uid).into(),
+            resource_version: Default::default(),
+            labels: Interned::default(),
+            flavor: claim.flavor.clone(),
+            access_modes: Interned::new(claim.access_modes.clone()),
+            bytes: claim.bytes,
+            node_affinity: nodes.map(Interned::new),
+            claim: None,
+            attachment: Some(Attachment {
+                driver: driver_of_provisioner(&class.provisioner).into(),
+                handle: claim.uid.clone(),
+            }),
+            is_csi: true,
+            is_available: true,
+            is_deleting: false,
+        })
+    }
+
+    pub(in crate::simulate) fn bind_volume(&mut self, claim: &VolumeClaim, volume: Volume) {
+        let Key { namespace, name } = claim.key.clone();
+        let bound = VolumeClaim { volume_name: Some(volume.name.clone()), is_bound: true, ..claim.clone() };
+        let holder = Some(ClaimRef { namespace, name, uid: claim.uid.clone() });
+        self.add(Object::Volume(Arc::new(Volume { claim: holder, is_available: false, ..volume })));
+        self.add(Object::VolumeClaim(Arc::new(bound)));
+    }
+}

@@ -1,0 +1,65 @@
+//! YAML, cut into documents by line. A long `List` is cut between its items too.
+
+use std::io::{BufRead, Read};
+
+use serde_json::Value;
+use serde_saphyr::options::{AliasLimits, DuplicateKeyPolicy};
+
+use super::{InputError, MAX_OBJECT_BYTES, Origin, Sink, Source, TOO_LARGE};
+
+/// An alias cannot reach across a cut, so only a list that nobody wrote by hand is cut.
+const CUT_AFTER_BYTES: usize = 1 << 20;
+const LIST_HEAD: &str = "items:\n";
+
+pub(super) fn options() -> serde_saphyr::Options {
+    let mut aliases = AliasLimits::default();
+    aliases.max_total_replayed_events = 200_000;
+    serde_saphyr::options! {
+        with_snippet: false,
+        // As kubectl does. Charts often repeat a label.
+        duplicate_keys: DuplicateKeyPolicy::LastWins,
+        alias_limits: aliases,
+        budget: serde_saphyr::budget! { max_depth: 64, max_nodes: 1_000_000, max_events: 2_000_000, enforce_alias_anchor_ratio: false },
+    }
+}
+
+fn flush(text: &str, origin: &Origin, sink: &mut impl Sink) -> Result<(), InputError> {
+    let documents: Vec<Value> =
+        serde_saphyr::from_multiple_with_options(text, options()).map_err(|error| {
+            let line = error.location().map_or(1, |location| location.line() as usize);
+            // The parser counts lines from the start of this document, not of the file.
+            let message = error.to_string();
+            origin.below(line.saturating_sub(1)).error(message.split(" at line ").next().unwrap_or_default())
+        })?;
+    documents.into_iter().try_for_each(|value| sink.document(value, Source { origin, text, prefix: "" }))
+}
+
+pub fn read(top: Origin, reader: &mut dyn BufRead, sink: &mut impl Sink) -> Result<(), InputError> {
+    let (mut text, mut start, mut line, mut is_in_list) = (String::new(), top.clone(), String::new(), false);
+    for number in 0.. {
+        line.clear();
+        let limited = Read::take(&mut *reader, MAX_OBJECT_BYTES as u64 + 1).read_line(&mut line);
+        if limited.map_err(|error| top.below(number).error(error))? == 0 {
+            break;
+        }
+        // Files joined with `cat` have a byte-order mark at each seam.
+        let line = line.trim_start_matches('\u{feff}');
+        let is_marker = line
+            .strip_prefix("---")
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with(char::is_whitespace));
+        if is_marker && !text.starts_with('%') {
+            flush(&text, &start, sink)?;
+            (text, start, is_in_list) = (String::new(), top.below(number), false);
+        } else if is_in_list && line.starts_with("- ") && text.len() > CUT_AFTER_BYTES {
+            flush(&text, &start, sink)?;
+            (text, start) = (LIST_HEAD.into(), top.below(number - 1));
+        } else if line.starts_with(|c: char| c.is_ascii_alphabetic()) {
+            is_in_list = line.trim_end() == LIST_HEAD.trim_end();
+        }
+        text.push_str(line);
+        if text.len() > MAX_OBJECT_BYTES {
+            return Err(start.error(TOO_LARGE));
+        }
+    }
+    flush(&text, &start, sink)
+}

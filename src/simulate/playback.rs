@@ -1,0 +1,124 @@
+//! Carries out the engine's actions at once and without fail, as an ideal cluster would.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use super::cluster::{Cluster, NOW};
+use super::{Cause, PodResult};
+use crate::engine::{Action, Outcome, Placement, QueueName};
+use crate::model::{
+    Allocation, DeviceClaim, Key, NodeSelector, NodeTerm, Object, Pod, Requirement, Volume, ZONE_LABEL,
+};
+use crate::plugins::dynamic_resources::claims_of;
+
+impl Cluster {
+    fn result(&mut self, key: &Key) -> &mut PodResult {
+        let pods = &mut self.report.pods;
+        let at = *self.reported.entry(key.clone()).or_insert_with(|| {
+            pods.push(PodResult {
+                namespace: key.namespace.clone(),
+                name: key.name.clone(),
+                ..PodResult::default()
+            });
+            pods.len() - 1
+        });
+        &mut pods[at]
+    }
+
+    /// Schedules until no pod can move.
+    pub(super) fn settle(&mut self, progress: &dyn Fn(usize, usize)) {
+        let mut attempts = 0;
+        loop {
+            for pod in std::mem::take(&mut self.waiting) {
+                let gate = self.engine.gate(&pod);
+                let result = self.result(&pod.key);
+                (result.node, result.message) = (None, gate);
+                self.add(Object::Pod(pod));
+            }
+            let is_idle = self.engine.schedule_next(NOW).is_none();
+            loop {
+                let actions: Vec<_> = self.engine.take_actions().collect();
+                if actions.is_empty() {
+                    break;
+                }
+                actions.into_iter().for_each(|action| self.perform(action));
+            }
+            if is_idle {
+                return;
+            }
+            attempts += 1;
+            if attempts % 256 == 0 {
+                progress(attempts, attempts + self.engine.queue().size(QueueName::Active));
+            }
+        }
+    }
+
+    fn perform(&mut self, action: Action) {
+        match action {
+            Action::Prepare(placement) => {
+                self.write_claims(&placement);
+                self.engine.conclude(Outcome::Prepared { pod: placement.pod, result: Ok(()) }, NOW);
+            }
+            Action::Bind(Placement { pod, node, .. }) => {
+                self.add(Object::Pod(Arc::new(Pod { is_ready: true, ..pod.placed_on(&node) })));
+                let result = self.result(&pod.key);
+                (result.node, result.message) = (Some(node), None);
+            }
+            Action::Failed { pod, message, .. } => self.result(&pod.key).message = Some(message),
+            Action::Evict { preemptor, victims, .. } => {
+                self.result(&preemptor.key)
+                    .victims
+                    .extend(victims.iter().map(|victim| victim.key.to_string()));
+                victims.iter().for_each(|victim| self.evict(victim, Cause::Preemption, 0));
+                self.engine.conclude(Outcome::Evicted { preemptor, spared: Vec::new() }, NOW);
+            }
+            Action::Deallocate { claim, .. } => {
+                self.add(Object::DeviceClaim(Arc::new(DeviceClaim {
+                    allocation: None,
+                    reserved_for: Vec::new(),
+                    ..DeviceClaim::clone(&claim)
+                })));
+            }
+            _ => {}
+        }
+    }
+
+    fn write_claims(&mut self, Placement { pod, node, volumes, devices, .. }: &Placement) {
+        for (claim, volume) in &volumes.bindings {
+            self.bind_volume(claim, Volume::clone(volume));
+        }
+        // Most provisioners make a volume that reaches one zone.
+        let zone = self.engine.state().nodes.named(node).and_then(|node| node.labels.get(ZONE_LABEL));
+        let reach = zone.map(|zone| NodeSelector {
+            terms: vec![NodeTerm::new(vec![Requirement::equals(&ZONE_LABEL.into(), zone)], Vec::new())],
+        });
+        for claim in &volumes.provisions {
+            if let Some(volume) = self.provision(claim, reach.clone()) {
+                self.bind_volume(claim, volume);
+            }
+        }
+        for plan in devices {
+            let mut claim = DeviceClaim::clone(&plan.claim);
+            claim.allocation =
+                claim.allocation.or_else(|| Allocation::deserialize(plan.allocation.as_ref()?).ok());
+            claim.reserved_for.push(pod.uid.clone());
+            self.add(Object::DeviceClaim(Arc::new(claim)));
+        }
+    }
+
+    /// Removes a pod, and frees the devices that only it was using.
+    pub(super) fn delete_pod(&mut self, pod: &Pod) {
+        let claims: Vec<_> = claims_of(self.engine.state(), pod)
+            .unwrap_or_default()
+            .into_iter()
+            .map(|c| DeviceClaim::clone(c))
+            .collect();
+        self.remove_pod(&pod.key);
+        for mut claim in claims {
+            claim.reserved_for.retain(|uid| *uid != pod.uid);
+            claim.allocation = claim.allocation.filter(|_| !claim.reserved_for.is_empty());
+            self.add(Object::DeviceClaim(Arc::new(claim)));
+        }
+    }
+}
