@@ -1,0 +1,51 @@
+groups:
+  - name: kube-berth
+    rules:
+      - alert: KubeBerthDown
+        expr: absent(berth_build_info)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No kube-berth process is being scraped.
+      - alert: KubeBerthNoLeader
+        expr: max by (job) (leader_election_master_status and on (job, instance) berth_build_info) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica holds the lease, so nothing is being scheduled.
+      - alert: KubeBerthWatchDown
+        expr: berth_watch_up == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The watch of {{ $labels.resource }} is failing.
+      - alert: KubeBerthErrors
+        expr: sum by (job) (rate(scheduler_schedule_attempts_total{result="error"}[5m]) and on (job, instance) berth_build_info) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Attempts keep ending in errors.
+      - alert: KubeBerthSlowBinds
+        expr: histogram_quantile(0.99, sum by (job, le) (rate(berth_bind_duration_seconds_bucket[5m]))) > 2
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The API server is slow to answer bindings.
+      - alert: KubeBerthOvercommit
+        expr: increase(berth_overcommits_total[10m]) > 0
+        for: 0m
+        labels: {severity: warning}
+        annotations:
+          summary: A node was given more than it has.
+      - alert: KubeBerthEventsDropped
+        expr: increase(berth_events_dropped_total[10m]) > 0
+        for: 0m
+        labels: {severity: info}
+        annotations:
+          summary: Some Events were never written.
+      - alert: KubeBerthUnreadableObjects
+        expr: increase(berth_unreadable_objects_total[10m]) > 0
+        for: 0m
+        labels: {severity: warning}
+        annotations:
+          summary: Some {{ $labels.resource }} could not be decoded.

@@ -1,0 +1,6 @@
+//! Tests against real etcd, kube-apiserver, kube-controller-manager and kube-scheduler.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod differential;
