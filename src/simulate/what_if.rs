@@ -263,7 +263,7 @@ impl Cluster {
                             "{reference} is a DaemonSet, which cannot be scaled"
                         )));
                     }
-                    (self.workloads[at].replicas, self.workloads[at].is_stored) = (*replicas, false);
+                    (self.workloads[at].replicas, self.workloads[at].is_rescaled) = (*replicas, true);
                     continue;
                 }
                 WhatIf::Taint(choice, _) | WhatIf::Untaint(choice, _) | WhatIf::Label(choice, ..) => choice,

@@ -36,6 +36,7 @@ pub struct Workload {
     pub is_stored: bool,
     /// It is laid over a stored one, whose pods it replaces if they differ.
     pub is_update: bool,
+    pub is_rescaled: bool,
     /// The pod template and the claim templates. As text they take a fraction of the memory.
     templates: String,
 }
@@ -101,6 +102,7 @@ impl Workload {
             parent: owner.map(|owner| text(&owner["name"]).into()),
             is_stored: value["metadata"]["uid"].is_string(),
             is_update: false,
+            is_rescaled: false,
             templates: json!([template, spec["volumeClaimTemplates"]]).to_string(),
         })
     }

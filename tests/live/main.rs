@@ -3,4 +3,14 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod claims;
 mod differential;
+mod everyday;
+mod extenders;
+mod faults;
+mod packaging;
+mod preemption;
+mod proxy;
+mod questions;
+mod replacement;
+mod serving;

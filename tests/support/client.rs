@@ -101,7 +101,11 @@ impl Client {
     /// At once, since no kubelet will confirm that a pod has stopped.
     #[track_caller]
     pub fn delete(&self, path: &str) {
-        let result = self.try_send(Method::DELETE, path, &json!({"gracePeriodSeconds": 0}));
+        let result = self.try_send(
+            Method::DELETE,
+            path,
+            &json!({"gracePeriodSeconds": 0, "propagationPolicy": "Background"}),
+        );
         assert!(result.as_ref().err().is_none_or(|error| error.code() == Some(404)), "{result:?}");
     }
 }

@@ -243,6 +243,14 @@ impl Plane {
         })
     }
 
+    /// The pod, once it has been bound or refused.
+    pub fn await_decision(&self, pod: &Value) -> Value {
+        let is_decided = |pod: &Value| {
+            node_of(pod).is_some() || condition(pod, "PodScheduled")["reason"] == "Unschedulable"
+        };
+        eventually("a decision", || Some(self.api.get(&path_of(pod))).filter(is_decided))
+    }
+
     /// Waits until so many of an app's pods are bound and so many refused, and returns their nodes, sorted.
     #[track_caller]
     pub fn await_replicas(&self, app: &str, bound: usize, refused: usize) -> Vec<String> {
@@ -274,11 +282,16 @@ impl Plane {
 
     /// Removes every node, workload and pod.
     pub fn clear(&self) {
-        for plural in ["deployments", "daemonsets", "statefulsets", "replicasets"] {
-            self.api.delete(&format!("/apis/apps/v1/namespaces/default/{plural}"));
-        }
+        let workloads = ["deployments", "daemonsets", "statefulsets", "replicasets"]
+            .map(|plural| format!("/apis/apps/v1/namespaces/default/{plural}"));
+        // A controller that has not yet seen its own deletion makes its children again.
+        until("the workloads to stay gone", || {
+            let lists = || workloads.iter().map(String::as_str).chain([PODS]);
+            lists().for_each(|list| self.api.delete(list));
+            super::pause(250);
+            lists().all(|list| self.api.list(list).is_empty())
+        });
         self.api.delete("/apis/policy/v1/namespaces/default/poddisruptionbudgets");
         self.api.delete("/api/v1/nodes");
-        self.api.delete(PODS);
     }
 }

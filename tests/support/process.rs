@@ -145,7 +145,7 @@ impl Drop for Process {
         if std::thread::panicking() {
             let log = self.log();
             let tail: Vec<_> =
-                log.lines().rev().take(6).map(|line| &line[..line.floor_char_boundary(400)]).collect();
+                log.lines().rev().take(4).map(|line| &line[..line.floor_char_boundary(400)]).collect();
             eprintln!(
                 "--- {}\n{}",
                 self.log_path.display(),

@@ -226,12 +226,24 @@ impl<'s, 'a> Search<'s, 'a> {
         for (position, at) in candidates.iter().enumerate().take((candidates.len() + 1).saturating_sub(count))
         {
             self.step()?;
-            if self.is_free(claim, alternative.need, *at) && self.agrees(claim, alternative, *at) {
+            if !self.is_free(claim, alternative.need, *at) {
+                continue;
+            }
+            if self.agrees(claim, alternative, *at) {
                 self.chosen.push((claim, alternative, *at));
                 if self.take(index, alternative, &candidates[position + 1..], count - 1)? {
                     return Ok(true);
                 }
                 self.chosen.pop();
+            } else if alternative.need.allocation_mode == "All" {
+                // Upstream fails the whole attempt here, not just this node.
+                let (key, Offer { slice, device, .. }) =
+                    (&self.allocator.claims[claim].key, &self.offers[*at]);
+                let device = format!("{}/{}/{}", slice.pool.driver, slice.pool.name, device.name);
+                return Err(Failure::Error(format!(
+                    "claim {key}, request {}: cannot add device {device} because a claim constraint would not be satisfied",
+                    alternative.name
+                )));
             }
         }
         Ok(false)

@@ -83,9 +83,9 @@ impl Filter for Spread<'_> {
         Some(self.rules.len())
     }
 
-    // Like upstream, this counts a terminating pod although the totals that it adjusts do not.
+    // Upstream also credits the removal of a terminating pod, which was never counted, and so evicts in vain.
     fn weigh(&self, slot: Slot, other: &Pod, add: &mut dyn FnMut(usize, i64)) {
-        for (at, rule) in self.rules.iter().enumerate() {
+        for (at, rule) in self.rules.iter().enumerate().filter(|_| !other.is_terminating) {
             if rule.compared.contains(slot) && self.cycle.state.matches.covers(&rule.constraint.pods, other) {
                 add(at, 1);
             }

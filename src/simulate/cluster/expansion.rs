@@ -190,8 +190,8 @@ impl Cluster {
         if workload.kind == "DaemonSet" {
             return self.expand_daemons(&stamp, &pods);
         }
-        // A stored workload with extra pods is in the middle of a rollout, and those pods are real.
-        if !workload.is_stored && pods.len() > workload.replicas {
+        // Unless a change asks for fewer, extra pods are real: a rollout may be under way.
+        if (workload.is_update || workload.is_rescaled) && pods.len() > workload.replicas {
             if workload.kind == "StatefulSet" {
                 pods.sort_by_key(|pod| (pod.key.name.len(), pod.key.clone()));
             }

@@ -13,7 +13,8 @@ use super::oracle::{Decision, Oracle};
 use crate::support::client::{name, path_of, text};
 use crate::support::objects::{Merge, decode_pod, engine, remove, upsert};
 use crate::support::pause;
-use crate::support::plane::Plane;
+use crate::support::plane::{Plane, condition, node_of};
+use crate::support::process::Process;
 use crate::support::random::{NAMESPACES, Random};
 
 #[derive(Debug, Default)]
@@ -33,6 +34,8 @@ pub struct Duel<'a> {
     pub objects: BTreeMap<String, Value>,
     pub engines: [Engine; 2],
     pub tally: &'a mut Tally,
+    /// The shipped binary, which then answers in place of the engines.
+    pub berth: Option<Process>,
     oracle: Option<Oracle>,
     is_unsettled: bool,
 }
@@ -48,6 +51,7 @@ impl<'a> Duel<'a> {
             objects: BTreeMap::new(),
             engines,
             tally,
+            berth: None,
             oracle: None,
             is_unsettled: false,
         };
@@ -125,9 +129,13 @@ impl<'a> Duel<'a> {
             self.tally.repeated += u64::from(attempt > 0);
             let manifest =
                 manifest.clone().with(json!({"metadata": {"name": format!("{}-{attempt}", name(manifest))}}));
+            let live = self.berth.as_ref().map(|_| self.live_decision(&manifest));
             let pod = decode_pod(&self.plane.api.create(&manifest));
             let theirs = self.oracle.as_mut().unwrap().decision(&pod.key.to_string());
-            let verdict = self.engines.iter_mut().try_for_each(|engine| compare(engine, &pod, &theirs));
+            let verdict = match live {
+                Some(live) => compare_live(&live, &theirs),
+                None => self.engines.iter_mut().try_for_each(|engine| compare(engine, &pod, &theirs)),
+            };
             match (&theirs.node, &verdict) {
                 (Some(node), Ok(())) if keeps => {
                     self.show(&self.plane.api.get(&path_of(&manifest)));
@@ -148,11 +156,20 @@ impl<'a> Duel<'a> {
         Err(format!("{difference}\n{manifest}"))
     }
 
+    fn live_decision(&self, manifest: &Value) -> Value {
+        let ours = manifest.clone().with(json!({"metadata": {"name": format!("{}b", name(manifest))}, "spec": {"schedulerName": "kube-berth"}}));
+        self.plane.api.create(&ours);
+        let decided = self.plane.await_decision(&ours);
+        self.plane.api.delete(&path_of(&ours));
+        decided
+    }
+
     fn restore_victims(&mut self) {
         // A second attempt may have begun before the preemptor was deleted.
         pause(5);
         for pod in self.plane.api.list("/api/v1/pods") {
-            if crate::support::plane::condition(&pod, "DisruptionTarget").is_object() {
+            let lost_nomination = node_of(&pod).is_none() && pod["status"]["nominatedNodeName"].is_null();
+            if lost_nomination || condition(&pod, "DisruptionTarget").is_object() {
                 self.objects.get(&path_of(&pod)).cloned().into_iter().for_each(|manifest| self.put(manifest));
             }
         }
@@ -191,12 +208,32 @@ fn same<T: PartialEq + std::fmt::Debug>(what: &str, ours: T, theirs: T) -> Resul
 fn compare(engine: &mut Engine, pod: &Pod, theirs: &Decision) -> Result<(), String> {
     match engine.preview(pod) {
         Verdict::Node(node) => compare_scores(engine, pod, &node, theirs),
-        Verdict::Error(cause) => same("errors", Some(&cause), theirs.message.as_ref()),
+        // Upstream filters nodes in parallel, so which claim and device an error names is chance.
+        Verdict::Error(cause) => {
+            let gist = |message: &str| {
+                message.split(' ').filter(|word| !word.contains(['/', ':'])).collect::<String>()
+            };
+            same("errors", Some(gist(&cause)), theirs.message.as_deref().map(gist))
+        }
         Verdict::Unschedulable(diagnosis) => {
             same("messages", Some(&diagnosis.message), theirs.message.as_ref())?;
             diagnosis.preemption.map_or(Ok(()), |ours| compare_victims(engine, &ours, theirs))
         }
         Verdict::Ask(_) => Err("a preview asked an extender".into()),
+    }
+}
+
+fn compare_live(ours: &Value, theirs: &Decision) -> Result<(), String> {
+    match node_of(ours) {
+        None => {
+            same("messages", condition(ours, "PodScheduled")["message"].as_str(), theirs.message.as_deref())
+        }
+        node if theirs.totals.is_empty() => same("nodes", node, theirs.node.as_deref()),
+        Some(node) => same(
+            &format!("the best total and that of {node}"),
+            theirs.totals.get(node),
+            theirs.totals.values().max(),
+        ),
     }
 }
 

@@ -6,7 +6,8 @@ mod oracle;
 
 use serde_json::{Value, json};
 
-use crate::support::objects::Merge;
+use crate::support::http::serve_json;
+use crate::support::objects::{Merge, config_file};
 use crate::support::plane::Plane;
 use crate::support::random::{NAMESPACES, Random};
 use crate::support::size;
@@ -28,7 +29,7 @@ fn run(
             break;
         }
     }
-    println!("{tally:#?}");
+    println!("{tally:?}");
     assert!(tally.repeated * 10 < tried(&tally), "too many pods needed a second try: {tally:?}");
     tally
 }
@@ -102,6 +103,20 @@ fn random_profiles_match() {
         let config = profile(Random::new(seed).profile(""));
         ordinary_cluster(&mut Duel::new(plane, seed, &config, tally), &config, 50)
     });
+}
+
+#[test]
+fn the_binary_matches_with_an_extender() {
+    let extender = serve_json(None, |verb, request| crate::extenders::fickle(verb, &request));
+    let url = format!("http://127.0.0.1:{}", extender.port);
+    let config = json!({"extenders": [{"urlPrefix": url, "filterVerb": "filter", "prioritizeVerb": "score", "weight": 2, "nodeCacheCapable": true}]});
+    let tally = run(200, tried, |plane, seed, tally| {
+        let mut duel = Duel::new(plane, seed, &config, tally);
+        let file = plane.file("config.json", &config_file(config.clone()));
+        duel.berth = Some(plane.berth(&["--redact-taints", &format!("--config={}", file.display())]));
+        ordinary_cluster(&mut duel, &config, 100)
+    });
+    assert!(tally.reasons.contains("bad luck"), "{tally:?}");
 }
 
 #[test]

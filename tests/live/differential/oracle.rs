@@ -88,7 +88,7 @@ impl Oracle {
                         .insert(get("plugin"), get("score").parse().unwrap()),
                 ),
                 "Calculated node's final score for pod" if is_open => {
-                    drop(decision.totals.insert(get("node"), get("score").parse().unwrap()))
+                    decision.totals.insert(get("node"), get("score").parse().unwrap());
                 }
                 "Successfully bound pod to node" if is_open => decision.node = Some(get("node")),
                 "Unable to schedule pod; no fit; waiting" | "Error scheduling pod; retrying" if is_open => {
@@ -96,7 +96,7 @@ impl Oracle {
                     decision.message = Some(without_filler(&get("err")));
                 }
                 "Preemptor Pod preempted victim Pod" if !has_evicted => {
-                    drop(decision.victims.insert(get("victim")))
+                    decision.victims.insert(get("victim"));
                 }
                 "Async Preemption finished completely" => has_evicted = true,
                 _ => {}

@@ -187,7 +187,9 @@ impl Random {
             };
             let requests: Vec<_> = (0..r.pick(&[1, 1, 2])).map(|at| request(r, at)).collect();
             let constraint = |r: &mut Self| json!([{"matchAttribute": r.pick(&["gpu.example.com/numa", "gpu.example.com/fast"]), "requests": r.maybe(30, |_| json!(["r0"]))}]);
-            let devices = json!({"requests": requests, "constraints": r.maybe(30, constraint)});
+            // Whether All with a constraint is an error or no fit depends on upstream's order of pools, which is chance.
+            let odds = if json!(requests).to_string().contains("All") { 0 } else { 40 };
+            let devices = json!({"requests": requests, "constraints": r.maybe(odds, constraint)});
             clean(object("resource.k8s.io/v1", "ResourceClaim", &r.name("claim")).with(json!({"spec": {"devices": devices}})))
         });
         let mut names: Vec<_> = objects.iter().map(|claim| claim["metadata"]["name"].clone()).collect();

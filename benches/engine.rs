@@ -1,0 +1,315 @@
+//! The engine alone, on one thread. A pod's time covers its arrival, its attempt and the watch's confirmation.
+
+mod common;
+#[path = "../tests/support/mod.rs"]
+mod support;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::mpsc::sync_channel;
+use std::time::{Duration, Instant};
+
+use common::{WORKLOADS, header, is_quick, is_wanted, replica, row, service, varied_node};
+use kube_berth::engine::{Action, Engine, Options, Outcome, Placement};
+use kube_berth::model::*;
+use kube_berth::state::State;
+use serde_json::{Value, json};
+use support::objects::*;
+use support::process::{cap_memory, memory_of};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const NOW: Duration = Duration::ZERO;
+const APPS: usize = 1000;
+
+fn named(model: &Pod, name: String) -> Pod {
+    Pod { uid: name.as_str().into(), key: Key::new(model.key.namespace.clone(), name), ..model.clone() }
+}
+
+fn add(engine: &mut Engine, pod: Pod) {
+    engine.apply(Change::Upsert(Object::Pod(Arc::new(pod))), NOW);
+}
+
+fn cluster(nodes: usize) -> Engine {
+    let mut engine = engine(json!({}), Options::default());
+    let models: Vec<Node> =
+        (0..90).map(|index| serde_json::from_value(varied_node(index)).unwrap()).collect();
+    for (index, model) in (0..nodes).zip(models.iter().cycle()) {
+        let name = Str::from(format!("node-{index}"));
+        let labels = model.labels.iter().cloned().chain([(HOST.into(), name.clone())]).collect();
+        engine.apply(Change::Upsert(Object::Node(Arc::new(Node { name, labels, ..model.clone() }))), NOW);
+    }
+    engine
+}
+
+/// Scatters running replicas, no two of one application on a node.
+fn load(engine: &mut Engine, models: &[Arc<Pod>], running: usize) {
+    let (nodes, mut rng, mut taken) =
+        (engine.state().nodes.len(), fastrand::Rng::with_seed(1), HashSet::new());
+    for index in 0..running {
+        let app = index % models.len();
+        let node =
+            std::iter::repeat_with(|| rng.usize(..nodes)).find(|node| taken.insert((app, *node))).unwrap();
+        add(engine, named(&models[app], format!("old-{index}")).placed_on(&format!("node-{node}").into()));
+    }
+}
+
+/// Does at once what the writer and the controllers would.
+fn write_claims(engine: &mut Engine, placement: Placement) {
+    for (claim, volume) in &placement.volumes.bindings {
+        let holder = ClaimRef {
+            namespace: claim.key.namespace.clone(),
+            name: claim.key.name.clone(),
+            uid: claim.uid.clone(),
+        };
+        let bound = VolumeClaim {
+            is_bound: true,
+            volume_name: Some(volume.name.clone()),
+            ..VolumeClaim::clone(claim)
+        };
+        engine.conclude(
+            Outcome::Written(Object::Volume(Arc::new(Volume {
+                claim: Some(holder),
+                ..Volume::clone(volume)
+            }))),
+            NOW,
+        );
+        engine.conclude(Outcome::Written(Object::VolumeClaim(Arc::new(bound))), NOW);
+    }
+    for plan in &placement.devices {
+        let allocation = plan.allocation.clone().map(|json| serde_json::from_value(json).unwrap());
+        engine.conclude(
+            Outcome::Written(Object::DeviceClaim(Arc::new(DeviceClaim {
+                allocation,
+                ..DeviceClaim::clone(&plan.claim)
+            }))),
+            NOW,
+        );
+    }
+    engine.conclude(Outcome::Prepared { pod: placement.pod, result: Ok(()) }, NOW);
+}
+
+/// Pods a second. Snapshots go to a reader twice as often as in production.
+fn rate(engine: &mut Engine, pods: Vec<Pod>) -> f64 {
+    let (count, (snapshots, received)) = (pods.len(), sync_channel::<State>(1));
+    let reader = std::thread::spawn(move || {
+        received
+            .iter()
+            .map(|state| state.pods().values().filter(|record| record.is_assumed()).count())
+            .sum::<usize>()
+    });
+    let (start, mut next_snapshot, mut actions) = (Instant::now(), Duration::ZERO, Vec::new());
+    for (index, pod) in pods.into_iter().enumerate() {
+        if index % 64 == 0 && start.elapsed() >= next_snapshot {
+            next_snapshot += Duration::from_millis(500);
+            let _ = snapshots.try_send(engine.state().clone());
+        }
+        add(engine, pod);
+        engine.schedule_next(NOW);
+        while let Some(action) = actions.pop().or_else(|| {
+            actions.extend(engine.take_actions());
+            actions.pop()
+        }) {
+            match action {
+                Action::Bind(placement) => add(engine, placement.pod.placed_on(&placement.node)),
+                Action::Prepare(placement) => write_claims(engine, placement),
+                Action::Evict { preemptor, .. } => {
+                    engine.apply(Change::Remove(Kind::Pod, preemptor.key.clone()), NOW)
+                }
+                _ => {}
+            }
+        }
+    }
+    let rate = count as f64 / start.elapsed().as_secs_f64();
+    drop(snapshots);
+    assert_eq!(reader.join().unwrap(), 0);
+    rate
+}
+
+/// Every new pod has a node that admits it, no node is overfilled, and anti-affinity holds.
+fn check(engine: &Engine) {
+    let state = engine.state();
+    assert_eq!(state.placed(), state.pods().len());
+    for (slot, node) in state.nodes.iter() {
+        let pods: Vec<_> = state.nodes.residents(slot).iter().map(|resident| &resident.pod).collect();
+        for pod in pods.iter().filter(|pod| pod.key.name.starts_with("new")) {
+            let is_loner = pod.pod_affinity.of_kind(TermKind::AntiAffinity).next().is_some();
+            assert!(
+                pod.node_affinity.admits(node)
+                    && (!is_loner || pods.iter().filter(|other| other.labels == pod.labels).count() == 1)
+            );
+            assert!(pods.iter().map(|pod| pod.demand.requests.cpu).sum::<i64>() <= node.allocatable.cpu);
+        }
+    }
+}
+
+fn replicas(
+    workload: &str,
+    nodes: usize,
+    running: usize,
+    count: usize,
+    apps: usize,
+    edit: fn(Value, usize) -> Value,
+) -> f64 {
+    let mut engine = cluster(nodes);
+    let models: Vec<_> =
+        (0..apps).map(|app| decode_pod(&edit(replica(workload, app, "model"), app))).collect();
+    (0..apps).filter_map(|app| service(workload, app)).for_each(|service| upsert(&mut engine, &service));
+    load(&mut engine, &models, running);
+    let rate = rate(
+        &mut engine,
+        (0..count).map(|index| named(&models[index % apps], format!("new-{index}"))).collect(),
+    );
+    check(&engine);
+    rate
+}
+
+fn same(pod: Value, _: usize) -> Value {
+    pod
+}
+
+fn own_size(mut pod: Value, app: usize) -> Value {
+    pod["spec"]["containers"][0]["resources"]["requests"] =
+        json!({"cpu": format!("{}m", 100 + app % 700), "memory": (256 << 20) + app * 4096});
+    pod
+}
+
+fn own_namespace(pod: Value, app: usize) -> Value {
+    let pod: Value = pod.to_string().replace(&format!("\"app{app}\""), "\"web\"").parse().unwrap();
+    pod.with(json!({"metadata": {"namespace": format!("team-{app}")}}))
+}
+
+fn counts_every_pod(mut pod: Value, _: usize) -> Value {
+    for constraint in pod["spec"]["topologySpreadConstraints"].as_array_mut().unwrap() {
+        constraint["labelSelector"] = json!({"matchExpressions": [{"key": "app", "operator": "Exists"}]});
+    }
+    pod
+}
+
+fn all_different(running: usize) -> f64 {
+    let mut engine = cluster(5000);
+    load(
+        &mut engine,
+        &(0..APPS).map(|app| decode_pod(&replica("mix", app, "model"))).collect::<Vec<_>>(),
+        running,
+    );
+    let pods = (APPS..APPS + 20_000)
+        .map(|app| Pod::clone(&decode_pod(&own_size(replica("mix", app, &format!("new-{app}")), app))));
+    let rate = rate(&mut engine, pods.collect());
+    check(&engine);
+    rate
+}
+
+/// `rank` is the priority of the pods that arrive at a full cluster.
+fn preemption(rank: i32) -> f64 {
+    let (mut engine, mut rng) = (cluster(5000), fastrand::Rng::with_seed(1));
+    let model = decode_pod(&pod("model", "1"));
+    for (name, cpu) in engine
+        .state()
+        .nodes
+        .iter()
+        .map(|(_, node)| (node.name.clone(), node.allocatable.cpu))
+        .collect::<Vec<_>>()
+    {
+        for index in 0..30 {
+            let demand = Interned::new(model.demand.with_request(CPU, cpu / 30 + [-300, 0, 300][index % 3]));
+            let resident = Pod {
+                demand,
+                priority: rng.i32(0..5),
+                start_time: rng.i64(0..1 << 30),
+                ..named(&model, format!("old-{name}-{index}"))
+            };
+            add(&mut engine, resident.placed_on(&name));
+        }
+    }
+    let arrival = |index: usize| Pod {
+        priority: rank,
+        demand: Interned::new(model.demand.with_request(CPU, 1000 + index as i64 % 5 * 1000)),
+        ..named(&model, format!("new-{index}"))
+    };
+    let rate = rate(&mut engine, (0..2000).map(arrival).collect());
+    assert_eq!(engine.state().pods().len(), if rank > 0 { 150_000 } else { 152_000 });
+    rate
+}
+
+fn claims(supplies: impl Iterator<Item = Value>, claim: fn(&str) -> Value, uses: fn(&str) -> Value) -> f64 {
+    let mut engine = cluster(5000);
+    let names: Vec<_> = (0..15_000).map(|index| format!("new-{index}")).collect();
+    supplies.chain(names.iter().map(|name| claim(name))).for_each(|object| upsert(&mut engine, &object));
+    let rate = rate(
+        &mut engine,
+        names.iter().map(|name| Pod::clone(&decode_pod(&pod(name, "100m").with(uses(name))))).collect(),
+    );
+    check(&engine);
+    rate
+}
+
+fn report(name: &str, target: Option<f64>, measure: impl FnOnce() -> f64) {
+    if is_wanted(name) {
+        let rate = measure();
+        let [target, ratio] = target.map_or_else(Default::default, |target| {
+            [format!("{target:.0}"), format!("{:.2}", rate / target)]
+        });
+        row(&[name.into(), format!("{rate:.0}"), target, ratio]);
+    }
+}
+
+fn main() {
+    cap_memory(12 << 30);
+    header(&["Case", "Pods a second", "Target", "Ratio"]);
+    // First, so that the peak is its own.
+    if !is_quick() && is_wanted("a million nodes") {
+        report("a million nodes, a million plain replicas", Some(15_000.0), || {
+            replicas("plain", 1_000_000, 1_000_000, 1_000_000, APPS, same)
+        });
+        row(&[
+            format!("(peak memory {} MiB)", memory_of("self", "VmHWM") >> 20),
+            String::new(),
+            String::new(),
+            String::new(),
+        ]);
+        report("a million nodes, each application its own size", None, || {
+            replicas("plain", 1_000_000, 1_000_000, 3000, APPS, own_size)
+        });
+    }
+    for workload in ["plain", "anti-affinity", "spread"] {
+        report(&format!("50,000 running: {workload}"), Some(20_000.0), || {
+            replicas(workload, 5000, 50_000, 50_000, APPS, same)
+        });
+    }
+    report("50,000 running: all different", Some(5000.0), || all_different(50_000));
+    for workload in WORKLOADS {
+        report(&format!("150,000 running: {workload}"), Some(100_000.0), || {
+            replicas(workload, 5000, 150_000, 50_000, APPS, same)
+        });
+    }
+    report("150,000 running: all different", Some(20_000.0), || all_different(150_000));
+    report("cliff: each application its own size", None, || {
+        replicas("mix", 5000, 150_000, 50_000, APPS, own_size)
+    });
+    report("cliff: 20,000 applications", None, || replicas("mix", 5000, 150_000, 50_000, 20_000, same));
+    report("cliff: 5,000 namespaces with the same labels", None, || {
+        replicas("anti-affinity", 5000, 150_000, 50_000, 5000, own_namespace)
+    });
+    report("cliff: a selector that matches every pod", None, || {
+        replicas("spread", 5000, 150_000, 10_000, APPS, counts_every_pod)
+    });
+    report("preemption on full nodes", Some(500.0), || preemption(10));
+    report("preemption impossible: an ordinary failure", None, || preemption(0));
+    let volumes = (0..20_000)
+        .map(|n| local_volume(&format!("disk-{n}"), &format!("node-{}", n % 5000)))
+        .chain([storage_class("local", "kubernetes.io/no-provisioner")]);
+    report("claims: 20,000 local volumes", Some(2000.0), || {
+        claims(volumes, |name| volume_claim(name, "local"), uses_volume)
+    });
+    let devices = (0..5000)
+        .map(|n| gpus(&format!("node-{n}"), 8))
+        .chain([device_class("gpu", "device.driver == 'gpu.example.com'")]);
+    report("claims: eight GPUs on each node", Some(2000.0), || claims(devices, device_claim, uses_device));
+    for nodes in [1000, 10_000, 100_000].into_iter().filter(|nodes| *nodes < 100_000 || !is_quick()) {
+        report(&format!("scale: the mix on {nodes} nodes"), (nodes == 100_000).then_some(50_000.0), || {
+            replicas("mix", nodes, nodes * 10, (nodes * 10).min(100_000), APPS, same)
+        });
+    }
+}

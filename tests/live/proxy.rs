@@ -1,0 +1,83 @@
+//! Stands between the scheduler and the API server, and misbehaves on request.
+
+use std::io::Error;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::StreamExt;
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, BodyStream, Full, StreamBody};
+use hyper::body::Frame;
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::TokioExecutor;
+use kube::client::ConfigExt;
+
+use crate::support::client::RUNTIME;
+use crate::support::http::{Server, serve};
+use crate::support::plane::Plane;
+
+const DELAY: Duration = Duration::from_millis(1500);
+
+#[derive(Clone, Copy, Debug)]
+pub enum Fault {
+    /// Answers without passing the request on.
+    Answer(u16),
+    LoseReply,
+    /// Fails at once, and passes the request on later.
+    DeliverLate,
+    Stall,
+    /// Ends a stream halfway through its first chunk.
+    Cut,
+    /// Opens a stream and sends nothing.
+    Silence,
+}
+
+/// `choose` sees each request's path and query.
+pub fn proxy(plane: &Plane, choose: impl Fn(&str) -> Option<Fault> + Send + Sync + 'static) -> Server {
+    let source = kube_berth::cluster::Source {
+        kubeconfig: Some(plane.kubeconfig_via(plane.port, serde_json::json!({}))),
+        ..Default::default()
+    };
+    let connector = RUNTIME.block_on(source.load()).unwrap().rustls_https_connector().unwrap();
+    let (client, port) =
+        (Client::builder(TokioExecutor::new()).build::<_, Full<Bytes>>(connector), plane.port);
+    serve::<UnsyncBoxBody<Bytes, Error>, _>(Some(plane.dir.path()), move |request| {
+        let (client, fault, (mut head, body)) =
+            (client.clone(), choose(&request.uri().to_string()), request.into_parts());
+        async move {
+            head.uri = format!("https://127.0.0.1:{port}{}", head.uri).parse().unwrap();
+            let body = Full::new(body.collect().await.map_err(Error::other)?.to_bytes());
+            let forward = async move {
+                if matches!(fault, Some(Fault::DeliverLate | Fault::Stall)) {
+                    tokio::time::sleep(DELAY).await;
+                }
+                client.request(http::Request::from_parts(head, body)).await.map_err(Error::other)
+            };
+            let reply = match fault {
+                Some(Fault::Answer(code)) => {
+                    return Ok(http::Response::builder()
+                        .status(code)
+                        .header("retry-after", "1")
+                        .body(UnsyncBoxBody::default())
+                        .unwrap());
+                }
+                Some(Fault::DeliverLate) => {
+                    return Err(Error::other(format!("{:?}", tokio::spawn(forward).id())));
+                }
+                Some(Fault::LoseReply) => return forward.await.and(Err(Error::other("lost"))),
+                _ => forward.await?,
+            };
+            Ok(reply.map(|body| match fault {
+                Some(Fault::Silence) => StreamBody::new(futures::stream::pending()).boxed_unsync(),
+                Some(Fault::Cut) => {
+                    let half = |data: Bytes| Frame::data(data.slice(..data.len() / 2));
+                    let first = BodyStream::new(body)
+                        .take(1)
+                        .map(move |frame| Ok(half(frame.map_err(Error::other)?.into_data().unwrap())));
+                    StreamBody::new(first).boxed_unsync()
+                }
+                _ => body.map_err(Error::other).boxed_unsync(),
+            }))
+        }
+    })
+}

@@ -1,0 +1,143 @@
+//! Order, gates, backoff and reservations, on a clock that the test holds.
+
+use std::time::Duration;
+
+use kube_berth::engine::{Action, Engine, Options, Outcome, QueueName};
+use serde_json::{Value, json};
+
+use crate::support::objects::*;
+
+fn with(manifests: impl IntoIterator<Item = Value>) -> Engine {
+    let mut engine = engine(json!({}), Options::default());
+    manifests.into_iter().for_each(|manifest| upsert(&mut engine, &manifest));
+    engine
+}
+
+fn run(engine: &mut Engine, seconds: f64) -> Vec<Action> {
+    let now = Duration::from_secs_f64(seconds);
+    engine.tick(now);
+    while engine.schedule_next(now).is_some() {}
+    engine.take_actions().collect()
+}
+
+fn bound(actions: &[Action]) -> Vec<&str> {
+    actions
+        .iter()
+        .filter_map(|action| {
+            if let Action::Bind(placement) = action { Some(placement.pod.key.name.as_str()) } else { None }
+        })
+        .collect()
+}
+
+#[test]
+fn priority_comes_first_then_arrival_and_gates_hold_a_pod_back() {
+    let gated = pod("gated", "1").with(json!({"spec": {"schedulingGates": [{"name": "wait"}]}}));
+    let foreign = pod("foreign", "1").with(json!({"spec": {"schedulerName": "other"}}));
+    let mut engine = with([
+        node("a", 8),
+        gated,
+        foreign,
+        pod("z", "1"),
+        pod("a", "1"),
+        pod("urgent", "1").with(priority(5)),
+    ]);
+    let actions = run(&mut engine, 0.0);
+    assert_eq!((bound(&actions), actions.len()), (vec!["urgent", "z", "a"], 3));
+    upsert(&mut engine, &pod("gated", "1"));
+    assert_eq!(bound(&run(&mut engine, 0.0)), ["gated"]);
+}
+
+#[test]
+fn failed_binds_back_off_by_doubling_up_to_ten_seconds() {
+    let (mut engine, mut now) = (with([node("a", 1), pod("web", "1")]), 0.0);
+    for delay in [1.0, 2.0, 4.0, 8.0, 10.0, 10.0] {
+        let Some(Action::Bind(placement)) = run(&mut engine, now).pop() else { panic!("no bind at {now}") };
+        engine.conclude(
+            Outcome::BindFailed { placement, cause: "refused".into() },
+            Duration::from_secs_f64(now),
+        );
+        now += delay;
+        assert!(bound(&run(&mut engine, now - 0.01)).is_empty());
+    }
+}
+
+#[test]
+fn a_parked_pod_ignores_useless_changes_until_the_sweep() {
+    let mut engine = with([node("a", 1), pod("huge", "9")]);
+    assert!(matches!(&run(&mut engine, 0.0)[..], [Action::Failed { .. }, Action::SetStatus { .. }]));
+    upsert(&mut engine, &node("a", 2));
+    assert!(run(&mut engine, 299.0).is_empty() && engine.queue().size(QueueName::Unschedulable) == 1);
+    assert!(
+        matches!(&run(&mut engine, 331.0)[..], [Action::Failed { .. }]),
+        "the same status is not written twice"
+    );
+}
+
+#[test]
+fn another_schedulers_nomination_holds_room() {
+    let foreign = pod("foreign", "1")
+        .with(json!({"spec": {"schedulerName": "other"}, "status": {"nominatedNodeName": "a"}}));
+    let mut engine = with([node("a", 1), foreign.clone(), pod("ours", "1")]);
+    assert!(bound(&run(&mut engine, 0.0)).is_empty());
+    remove(&mut engine, &foreign);
+    assert_eq!(bound(&run(&mut engine, 0.0)), ["ours"]);
+}
+
+#[test]
+fn a_failed_write_gives_the_volume_and_the_device_to_the_next_pod() {
+    let user = |name: &str| {
+        [
+            volume_claim(name, "local"),
+            device_claim(name),
+            pod(name, "1").with(uses_volume(name)).with(uses_device(name)),
+        ]
+    };
+    let supplies = [
+        node("a", 8),
+        storage_class("local", "kubernetes.io/no-provisioner"),
+        local_volume("disk", "a"),
+        device_class("gpu", "true"),
+        gpus("a", 1),
+    ];
+    let mut engine = with(supplies.into_iter().chain(user("first")).chain(user("second")));
+    for name in ["first", "second"] {
+        let mut prepared = run(&mut engine, 0.0).into_iter().filter_map(|action| {
+            if let Action::Prepare(placement) = action { Some(placement.pod) } else { None }
+        });
+        let pod = prepared.next().unwrap();
+        assert_eq!((pod.key.name.as_str(), prepared.count()), (name, 0));
+        engine.conclude(Outcome::Prepared { pod, result: Err("refused".into()) }, Duration::ZERO);
+        assert_eq!(
+            (
+                engine.state().storage.reservations(),
+                engine.state().devices.reservations(),
+                engine.state().placed()
+            ),
+            (0, 0, 0)
+        );
+    }
+}
+
+#[test]
+fn a_pod_that_waited_for_its_volume_is_checked_again_before_it_is_bound() {
+    let mut engine = with([
+        node("a", 1),
+        storage_class("local", "made.example.com"),
+        volume_claim("data", "local"),
+        pod("db", "1").with(uses_volume("data")),
+    ]);
+    let Some(Action::Prepare(placement)) = run(&mut engine, 0.0).pop() else {
+        panic!("nothing was prepared")
+    };
+    upsert(&mut engine, &pod("intruder", "1").with(on("a")));
+    upsert(
+        &mut engine,
+        &local_volume("disk", "a")
+            .with(json!({"spec": {"claimRef": {"namespace": "default", "name": "data"}}})),
+    );
+    upsert(&mut engine, &volume_claim("data", "local").with(json!({"metadata": {"annotations": {"pv.kubernetes.io/bind-completed": "yes"}}, "spec": {"volumeName": "disk"}})));
+    engine.conclude(Outcome::Prepared { pod: placement.pod, result: Ok(()) }, Duration::ZERO);
+    assert!(
+        matches!(&run(&mut engine, 0.0)[..], [Action::Failed { message, .. }, _] if message == "node \"a\" no longer fits the pod")
+    );
+}
