@@ -137,7 +137,13 @@ fn check(engine: &Engine) {
             let is_loner = pod.pod_affinity.of_kind(TermKind::AntiAffinity).next().is_some();
             assert!(
                 pod.node_affinity.admits(node)
-                    && (!is_loner || pods.iter().filter(|other| other.labels == pod.labels).count() == 1)
+                    && (!is_loner
+                        || pods
+                            .iter()
+                            .filter(|other| (&other.labels, &other.key.namespace)
+                                == (&pod.labels, &pod.key.namespace))
+                            .count()
+                            == 1)
             );
             assert!(pods.iter().map(|pod| pod.demand.requests.cpu).sum::<i64>() <= node.allocatable.cpu);
         }

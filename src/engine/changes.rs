@@ -153,6 +153,9 @@ impl Engine {
             if is_decided { self.state.nominations.node_of(&pod.key) } else { pod.nominated_node() };
         let nominated = nominated.filter(|_| !is_assumed && !pod.is_terminating).cloned();
         self.nominate(pod, nominated.as_ref(), now);
+        if let (Some(node), Some(old)) = (&nominated, old.filter(|old| !old.schedules_like(pod))) {
+            self.wake_for_room(node, old, now);
+        }
         match (old, profile) {
             (Some(old), Some(_)) if self.queue.get(&pod.key).is_some() => {
                 self.queue.update(pod);

@@ -17,7 +17,7 @@ const OCCUPANCY: PluginSet =
 const VOLUMES: PluginSet = PluginSet::of(&[VolumeRestrictions, NodeVolumeLimits, VolumeBinding, VolumeZone]);
 
 /// A cheap test that never fails a node on which the pod could run, with or without preemption.
-fn might_use(state: &State, profile: &Profile, pod: &Pod, name: &str) -> bool {
+fn might_use(state: &State, profile: &Profile, pod: &Pod, rejected_by: PluginSet, name: &str) -> bool {
     let Some((slot, node)) = state.nodes.slot(name).and_then(|slot| Some((slot, state.nodes.get(slot)?)))
     else {
         return false;
@@ -25,9 +25,11 @@ fn might_use(state: &State, profile: &Profile, pod: &Pod, name: &str) -> bool {
     let skips = |plugin| !profile.runs(Point::Filter, plugin);
     let can_preempt = !pod.never_preempts
         && state.nodes.residents(slot).last().is_some_and(|least| least.priority < pod.priority);
+    // A pod that no departure would wake must be tried against a full node, to learn to wait for one.
+    let ignores_load = can_preempt || !rejected_by.intersects(OCCUPANCY);
     let needs = Needs::new(state.nodes.ledger(), profile, &pod.demand);
     (needs.are_met(slot)
-        || (can_preempt && needs.0.iter().all(|need| need.amount <= need.account.allocatable[slot])))
+        || (ignores_load && needs.0.iter().all(|need| need.amount <= need.account.allocatable[slot])))
         && (skips(NodeUnschedulable) || !node.unschedulable || Taint::cordon().is_tolerated(&pod.tolerations))
         && (skips(TaintToleration) || repelling(&node.taints, &pod.tolerations).next().is_none())
         && (skips(NodeAffinity) || pod.node_affinity.admits(node))
@@ -79,7 +81,7 @@ impl Engine {
         let (state, profiles) = (&self.state, &self.judge.config.profiles);
         self.queue.wake(PluginSet::ALL, cause, now, |pod, profile, rejected_by| {
             (moves_domains && rejected_by.intersects(RELATIONAL))
-                || might_use(state, &profiles[profile], pod, name)
+                || might_use(state, &profiles[profile], pod, rejected_by, name)
         });
     }
 
@@ -91,7 +93,8 @@ impl Engine {
         self.queue.wake(OCCUPANCY.or(RELATIONAL), "AssignedPodDelete", now, |pod, profile, rejected_by| {
             (rejected_by.intersects(RELATIONAL) && (repels || counts(state, pod, rejected_by, gone)))
                 || (rejected_by.contains(VolumeRestrictions) && !gone.volumes.is_empty())
-                || (rejected_by.intersects(OCCUPANCY) && might_use(state, &profiles[profile], pod, node))
+                || (rejected_by.intersects(OCCUPANCY)
+                    && might_use(state, &profiles[profile], pod, rejected_by, node))
         });
     }
 

@@ -263,8 +263,11 @@ impl Nodes {
 
     fn seat(&mut self, slot: Slot, pod: &Arc<Pod>) {
         let residents = Arc::make_mut(&mut self.rows.get_mut(slot).residents);
+        // A new pod nearly always belongs at the end, so a binary search would only miss the cache more.
         let at = residents
-            .partition_point(|other| (Reverse(other.priority), other.start_time) <= pod.importance());
+            .iter()
+            .rposition(|other| (Reverse(other.priority), other.start_time) <= pod.importance())
+            .map_or(0, |before| before + 1);
         let Resources { cpu, memory, .. } = pod.demand.requests;
         let (priority, start_time) = (pod.priority, pod.start_time);
         residents.insert(at, Resident { priority, start_time, cpu, memory, pod: Arc::clone(pod) });
@@ -276,8 +279,14 @@ impl Nodes {
 
     /// Swaps a pod for a newer version that takes the same resources.
     pub(super) fn refresh_resident(&mut self, slot: Slot, old: &Arc<Pod>, new: &Arc<Pod>) {
-        self.unseat(slot, old);
-        self.seat(slot, new);
+        let residents = Arc::make_mut(&mut self.rows.get_mut(slot).residents);
+        match residents.iter_mut().rfind(|other| Arc::ptr_eq(&other.pod, old)) {
+            Some(resident) if old.importance() == new.importance() => resident.pod = Arc::clone(new),
+            _ => {
+                self.unseat(slot, old);
+                self.seat(slot, new);
+            }
+        }
     }
 
     pub(super) fn add_resident(&mut self, slot: Slot, pod: &Arc<Pod>) {

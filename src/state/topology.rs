@@ -100,14 +100,18 @@ impl Topology {
 
     /// Sums per-node counts into domains, over the nodes in `among` if that is given.
     pub fn sum<'a>(&'a self, counts: &Counts, among: Option<&NodeSet>) -> DomainCounts<'a> {
-        let counted = counts.iter().filter(|(slot, _)| among.is_none_or(|among| among.contains(*slot)));
+        let is_counted = |slot| among.is_none_or(|among| among.contains(slot));
         let mut entries = Vec::new();
         if self.is_per_node() {
             entries.reserve(counts.len());
-            entries.extend(counted.filter(|(slot, _)| self.has_key(*slot)));
+            entries
+                .extend(counts.iter().filter(|(slot, _)| is_counted(*slot) && self.labelled.contains(*slot)));
         } else if !counts.is_empty() {
             let mut sums = vec![0; self.domain_ids().len() + 1];
-            counted.for_each(|(slot, count)| sums[self.domain_of[slot] as usize] += count);
+            for (slot, count) in counts.iter() {
+                // Multiplying avoids a branch that would be mispredicted.
+                sums[self.domain_of[slot] as usize] += count * i64::from(is_counted(slot));
+            }
             entries.extend(sums.into_iter().skip(1).enumerate().filter(|(_, sum)| *sum > 0));
         }
         DomainCounts { topology: self, is_per_node: self.is_per_node(), entries }
@@ -168,11 +172,14 @@ pub fn layers(
     add: impl Fn(usize, &mut NodeSet),
 ) -> Vec<(i64, NodeSet)> {
     let mut layers: Vec<(i64, NodeSet)> = Vec::new();
+    let mut at = 0;
     for (key, count) in entries {
-        let at = layers.binary_search_by_key(&count, |(known, _)| *known).unwrap_or_else(|at| {
-            layers.insert(at, (count, NodeSet::default()));
-            at
-        });
+        if layers.get(at).is_none_or(|(known, _)| *known != count) {
+            at = layers.binary_search_by_key(&count, |(known, _)| *known).unwrap_or_else(|at| {
+                layers.insert(at, (count, NodeSet::default()));
+                at
+            });
+        }
         add(key, &mut layers[at].1);
     }
     layers

@@ -93,6 +93,7 @@ fn hand_written_files_a_dump_and_the_live_scheduler_agree() {
 #[test]
 fn every_example_simulates_as_it_schedules() {
     let plane = Plane::start();
+    plane.install();
     let _controllers = plane.controllers(
         &format!("{WORKLOAD_CONTROLLERS},persistentvolume-binder,resourceclaim-controller"),
         &[],

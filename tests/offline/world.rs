@@ -27,6 +27,7 @@ struct World {
     engine: Engine,
     now: Duration,
     binds: usize,
+    said: BTreeMap<Key, String>,
 }
 
 fn new_engine(seed: u64) -> Engine {
@@ -58,6 +59,7 @@ impl World {
             engine: new_engine(seed),
             now,
             binds: 0,
+            said: BTreeMap::new(),
         };
         for _ in 0..6 {
             let node = world.random.node(true);
@@ -193,6 +195,9 @@ impl World {
                         victims.iter().all(|victim| victim.priority < preemptor.priority)
                             && after.view(preemptor).fits(node)
                     );
+                }
+                Action::Failed { pod, message, .. } => {
+                    drop(self.said.insert(pod.key.clone(), message.clone()))
                 }
                 _ => {}
             }
@@ -336,7 +341,13 @@ impl World {
             "a nomination leaked"
         );
         for pod in self.truth.pods().filter(|pod| pod.node_name.is_none()) {
-            assert_eq!(self.truth.view(pod).totals(), BTreeMap::new(), "{} was left pending", pod.key);
+            assert_eq!(
+                self.truth.view(pod).totals(),
+                BTreeMap::new(),
+                "{} was left pending: {:?}",
+                pod.key,
+                self.said.get(&pod.key)
+            );
             assert!(
                 !matches!(self.engine.preview(pod), Verdict::Unschedulable(found) if found.preemption.is_some()),
                 "{} could preempt",

@@ -2,42 +2,42 @@
 
 use std::cmp::Reverse;
 
+use smallvec::SmallVec;
+
 use super::{Harm, shifted};
 use crate::model::{CPU, MEMORY, PODS};
 use crate::plugins::node_resources::Needs;
 use crate::state::{Resident, Slot};
 
-/// `None` if evicting every outranked pod would still leave the node short of a resource.
-pub fn least_harm(needs: &Needs<'_>, slot: Slot, outranked: &[Resident]) -> Option<Harm> {
+/// `None` if evicting every pod below `priority` would still leave the node short of a resource.
+/// It reads only the least important residents, since on a large cluster each cache line counts.
+pub fn least_harm(needs: &Needs<'_>, slot: Slot, residents: &[Resident], priority: i32) -> Option<Harm> {
+    let deficits = needs
+        .0
+        .iter()
+        .map(|need| (need.name, amount_of(need.name), need.amount.saturating_sub(need.free(slot))));
+    let deficits: SmallVec<[_; 4]> = deficits.filter(|(.., deficit)| *deficit > 0).collect();
     // Some victim is at least as important as the pod at `first`, and there are at least `count` of them.
-    let (mut first, mut count) = (outranked.len().checked_sub(1)?, 1);
-    let deficits = || {
-        needs
-            .0
-            .iter()
-            .map(|need| (need.name, need.amount.saturating_sub(need.free(slot))))
-            .filter(|(_, d)| *d > 0)
-    };
-    for (name, deficit) in deficits() {
-        let (amount, mut freed) = (amount_of(name), 0i64);
-        let enough = outranked.iter().rposition(|pod| {
+    let (mut first, mut count) = (residents.len().checked_sub(1)?, 1);
+    for (name, amount, deficit) in &deficits {
+        let mut freed = 0i64;
+        let enough = residents.iter().rposition(|pod| {
             freed = freed.saturating_add(amount(pod, name));
-            freed >= deficit
+            freed >= *deficit
         });
         first = first.min(enough?);
     }
-    let top = &outranked[first];
+    let top = Some(&residents[first]).filter(|top| top.priority < priority)?;
     // The later criteria matter only if no victim has a higher priority than that.
-    let peers = &outranked[outranked[..first].partition_point(|pod| pod.priority > top.priority)..];
-    for (name, deficit) in deficits() {
-        let amount = amount_of(name);
-        let largest = peers.iter().map(|pod| amount(pod, name)).max()?.max(1);
-        count = count.max(((deficit - 1) / largest + 1).min(peers.len() as i64));
+    for (name, amount, deficit) in deficits.iter().filter(|_| first + 1 < residents.len()) {
+        let peers = residents.iter().rev().take_while(|pod| pod.priority <= top.priority);
+        let largest = peers.map(|pod| amount(pod, name)).max()?.max(1);
+        count = count.max((deficit - 1) / largest + 1);
     }
     Some(Harm {
         violations: 0,
         top_priority: top.priority,
-        priority_sum: shifted(top.priority) + (count - 1) * shifted(outranked.last()?.priority),
+        priority_sum: shifted(top.priority) + (count - 1) * shifted(residents.last()?.priority),
         victims: count as usize,
         start: Reverse(top.start_time),
     })

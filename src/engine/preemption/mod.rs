@@ -147,12 +147,12 @@ impl<'a> Preemptor<'a> {
         let (mut hopeful, mut hopeless) = (Vec::new(), Vec::new());
         if cycle.state.lowest_priority().is_some_and(|lowest| lowest < cycle.pod.priority) {
             let needs = Needs::new(cycle.state.nodes.ledger(), cycle.profile, &cycle.pod.demand);
-            for (slot, outranked) in resolvable
-                .iter()
-                .map(|slot| (slot, self.outranked(slot)))
-                .filter(|(_, pods)| !pods.is_empty())
-            {
-                match bound::least_harm(&needs, slot, outranked) {
+            let residents = resolvable.iter().map(|slot| (slot, cycle.state.nodes.residents(slot)));
+            // Finding the tails first lets their cache misses overlap.
+            let outranks =
+                |pods: &[Resident]| pods.last().is_some_and(|least| least.priority < cycle.pod.priority);
+            for (slot, residents) in residents.filter(|(_, pods)| outranks(pods)).collect::<Vec<_>>() {
+                match bound::least_harm(&needs, slot, residents, cycle.pod.priority) {
                     Some(harm) => hopeful.push(Reverse((harm, slot))),
                     None => hopeless.push(slot),
                 }

@@ -25,6 +25,8 @@ pub struct Cache {
     selectors: selectors::Selectors,
     /// Keyed by the claims' specs.
     verdicts: Verdicts<String>,
+    /// Among the nodes that fail, those whose search was cut short count here as failing.
+    completions: Verdicts<String>,
 }
 
 /// The pod's claims, or why it must wait for them before it is tried at all.
@@ -135,6 +137,10 @@ impl<'a> Devices<'a> {
             }
         });
         sieve.error = sieve.error.take().or(error);
+        let too_long = self
+            .cache
+            .completions
+            .failing(&shape, self.state, &failing, |slot| Some(!too_long.contains(slot)));
         sieve.reject(&failing.minus(&too_long), Reason::CannotAllocate);
         sieve.keep(&self.cache.verdicts.passing(&shape), Reason::DeviceSearchTooLong);
     }

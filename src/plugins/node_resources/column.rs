@@ -5,7 +5,7 @@ use super::kernel::score_word;
 use super::{Needs, Scorer};
 use crate::config::{Plugin, Profile};
 use crate::model::{Demand, Interned, Map};
-use crate::state::{NodeSet, Nodes, Slot, WORD, bits};
+use crate::state::{NodeSet, Nodes, Slot, WORD, bits, vectorised};
 
 /// Words under one entry of the top level of maxima.
 const BLOCK: usize = 64;
@@ -121,7 +121,7 @@ impl Column {
         self.scores.resize(words, [0; WORD]);
         self.word_max.resize(words, 0);
         self.fitting.clone_from(source.live);
-        pulp::Arch::new().dispatch(
+        vectorised(
             #[inline(always)]
             || {
                 for (word, scores) in self.scores.iter_mut().enumerate() {

@@ -6,7 +6,7 @@ use super::Column;
 use crate::config::{Plugin, Point, Profile};
 use crate::model::{Demand, PODS, Pod, format_amount};
 use crate::plugins::{Cycle, Filter, Overlay, Prepared, Reason, Reasons, Sieve};
-use crate::state::{Account, Ledger, NodeSet, Slot, WORD};
+use crate::state::{Account, Ledger, NodeSet, Slot, WORD, vectorised};
 
 pub struct Need<'a> {
     pub name: &'a str,
@@ -90,7 +90,7 @@ impl Filter for Fit<'_> {
         for need in self.needs.0.iter().filter(|_| is_recording) {
             let words = sieve.alive.words().len();
             let (mut short, mut too_small) = (vec![0; words], vec![0; words]);
-            pulp::Arch::new().dispatch(
+            vectorised(
                 #[inline(always)]
                 || {
                     for word in (0..words).filter(|word| sieve.alive.word(*word) != 0) {

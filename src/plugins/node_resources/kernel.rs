@@ -48,17 +48,32 @@ pub fn score_word(scorer: &Scorer<'_>, weights: [i16; 2], word: usize, out: &mut
     let (mut sums, mut divisors): (Lanes, Lanes) = ([0.0; WORD], [0.0; WORD]);
     for term in &scorer.fit {
         let weight = term.weight as f64;
-        is_exact &= for_each_load(term, word, |lane, offered, used| {
-            let score = (if prefers_free { offered - used } else { used } * 100.0 / offered).floor();
-            sums[lane] += if offered > 0.0 { score * weight } else { 0.0 };
-            divisors[lane] += if offered > 0.0 { weight } else { 0.0 };
-        });
+        is_exact &= for_each_load(
+            term,
+            word,
+            #[inline(always)]
+            |lane, offered, used| {
+                let score = (if prefers_free { offered - used } else { used } * 100.0 / offered).floor();
+                sums[lane] += if offered > 0.0 { score * weight } else { 0.0 };
+                divisors[lane] += if offered > 0.0 { weight } else { 0.0 };
+            },
+        );
     }
     // A resource that the node lacks gives 0/0, and the NaN carries through to "no deviation".
     let mut gaps: Lanes = [0.0; WORD];
     if let [first, second] = &scorer.balanced[..] {
-        is_exact &= for_each_load(first, word, |lane, offered, used| gaps[lane] = used / offered);
-        is_exact &= for_each_load(second, word, |lane, offered, used| gaps[lane] -= used / offered);
+        is_exact &= for_each_load(
+            first,
+            word,
+            #[inline(always)]
+            |lane, offered, used| gaps[lane] = used / offered,
+        );
+        is_exact &= for_each_load(
+            second,
+            word,
+            #[inline(always)]
+            |lane, offered, used| gaps[lane] -= used / offered,
+        );
     }
     let [fit_weight, balanced_weight] = weights.map(f64::from);
     for lane in 0..WORD {

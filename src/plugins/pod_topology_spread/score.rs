@@ -22,8 +22,9 @@ pub fn score(cycle: &Cycle<'_>, feasible: &NodeSet) -> Option<Scores> {
         }
         let pods = matching_pods(cycle, constraint);
         let (size, occupied) = if constraint.topology_key == HOSTNAME_LABEL {
-            let entries = pods.iter().rev().filter(|(slot, _)| labelled.contains(*slot));
-            (scored.len(), layers(entries, |slot, nodes| nodes.insert(slot)))
+            let mut occupied = layers(pods.iter().rev(), |slot, nodes| nodes.insert(slot));
+            occupied.iter_mut().for_each(|(_, nodes)| nodes.intersect(&labelled));
+            (scored.len(), occupied)
         } else {
             let counted = counted_nodes(cycle, constraint, with_all_keys(cycle, required, nodes.live()));
             // Nodes without the key count as the domain "".

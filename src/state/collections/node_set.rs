@@ -1,19 +1,12 @@
 //! A set of nodes as a bitset, so that a filter is a few word operations.
 
-use std::sync::LazyLock;
-
-use pulp::Arch;
-
-use super::Slot;
+use super::{Slot, vectorised};
 
 pub const WORD: usize = 64;
 
-static ARCH: LazyLock<Arch> = LazyLock::new(Arch::new);
-
-/// Compiles a loop once for each instruction set and runs the best that this CPU has.
 macro_rules! vectorised {
     ($body:expr) => {
-        ARCH.dispatch(
+        vectorised(
             #[inline(always)]
             || $body,
         )
@@ -97,7 +90,11 @@ impl NodeSet {
     }
 
     pub fn is_subset(&self, other: &Self) -> bool {
-        self.0.iter().enumerate().all(|(at, word)| word & !other.word(at) == 0)
+        let (shared, rest) = self.0.split_at(self.0.len().min(other.0.len()));
+        let is_within = |(ours, theirs): (&[u64], &[u64])| {
+            ours.iter().zip(theirs).fold(0, |any, (a, b)| any | (a & !b)) == 0
+        };
+        shared.chunks(16).zip(other.0.chunks(16)).all(is_within) && rest.iter().all(|word| *word == 0)
     }
 
     pub fn intersect(&mut self, other: &Self) {

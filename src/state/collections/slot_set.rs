@@ -77,6 +77,14 @@ impl SlotSet {
         if is_member { self.insert(slot) } else { self.remove(slot) }
     }
 
+    #[inline]
+    pub fn contains(&self, slot: Slot) -> bool {
+        match self {
+            Self::Many(set, _) => set.contains(slot),
+            _ => self.listed().binary_search(&(slot as u32)).is_ok(),
+        }
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = Slot> {
         let many = if let Self::Many(set, _) = self { Some(set.iter()) } else { None };
         self.listed().iter().map(|slot| *slot as Slot).chain(many.into_iter().flatten())

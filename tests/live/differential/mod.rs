@@ -192,7 +192,7 @@ fn claims_match(
             let pod = needs.pop().unwrap();
             needs.iter().for_each(|object| duel.put(object.clone()));
             let keeps = kind == "PersistentVolumeClaim" && duel.random.chance(25);
-            duel.try_pod(&pod, keeps)?;
+            duel.try_pod(&pod, keeps).map_err(|difference| format!("{difference}\n{}", json!(needs)))?;
             needs.iter().filter(|_| !keeps).for_each(|object| duel.delete(object));
         }
         Ok(())

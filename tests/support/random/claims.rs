@@ -168,8 +168,9 @@ impl Random {
         objects
     }
 
-    fn device_need(&mut self) -> Value {
-        let wants_all = self.chance(15);
+    /// Upstream matches a later alternative that wants all devices by the selectors of the one before it.
+    fn device_need(&mut self, is_first: bool) -> Value {
+        let wants_all = is_first && self.chance(15);
         json!({
             "deviceClassName": if self.chance(2) { "missing" } else { self.pick(&["gpu", "gpu", "big"]) },
             "allocationMode": if wants_all { "All" } else { "ExactCount" },
@@ -182,8 +183,8 @@ impl Random {
     pub fn pod_with_devices(&mut self, claims: &[String]) -> Vec<Value> {
         let mut objects = self.several(2, |r| {
             let request = |r: &mut Self, at| match r.chance(25) {
-                true => json!({"name": format!("r{at}"), "firstAvailable": (["a", "b"].map(|name| r.device_need().with(json!({"name": name}))))}),
-                false => json!({"name": format!("r{at}"), "exactly": r.device_need().with(json!({"adminAccess": r.maybe(8, |_| true)}))}),
+                true => json!({"name": format!("r{at}"), "firstAvailable": (["a", "b"].map(|name| r.device_need(name == "a").with(json!({"name": name}))))}),
+                false => json!({"name": format!("r{at}"), "exactly": r.device_need(true).with(json!({"adminAccess": r.maybe(8, |_| true)}))}),
             };
             let requests: Vec<_> = (0..r.pick(&[1, 1, 2])).map(|at| request(r, at)).collect();
             let constraint = |r: &mut Self| json!([{"matchAttribute": r.pick(&["gpu.example.com/numa", "gpu.example.com/fast"]), "requests": r.maybe(30, |_| json!(["r0"]))}]);
