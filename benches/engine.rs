@@ -313,9 +313,21 @@ fn main() {
         .map(|n| gpus(&format!("node-{n}"), 8))
         .chain([device_class("gpu", "device.driver == 'gpu.example.com'")]);
     report("claims: eight GPUs on each node", Some(2000.0), || claims(devices, device_claim, uses_device));
-    for nodes in [1000, 10_000, 100_000].into_iter().filter(|nodes| *nodes < 100_000 || !is_quick()) {
+    let (mut sizes, mut costs) = (Vec::new(), Vec::new());
+    for nodes in
+        [1000, 3000, 10_000, 30_000, 100_000].into_iter().filter(|nodes| *nodes < 30_000 || !is_quick())
+    {
         report(&format!("scale: the mix on {nodes} nodes"), (nodes == 100_000).then_some(50_000.0), || {
-            replicas("mix", nodes, nodes * 10, (nodes * 10).min(100_000), APPS, same)
+            let rate = replicas("mix", nodes, nodes * 10, (nodes * 10).min(100_000), APPS, same);
+            sizes.push(nodes.to_string());
+            costs.push(format!("{:.1}", 1e6 / rate));
+            rate
         });
+    }
+    if !sizes.is_empty() {
+        let (sizes, costs) = (sizes.join(", "), costs.join(", "));
+        println!(
+            "\n```mermaid\nxychart-beta\n  x-axis \"Nodes\" [{sizes}]\n  y-axis \"Microseconds a pod\"\n  line [{costs}]\n```"
+        );
     }
 }

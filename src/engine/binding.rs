@@ -22,7 +22,9 @@ pub(super) struct Unsettled {
 
 impl Engine {
     pub(super) fn assume(&mut self, pod: &Arc<Pod>, node: Str, now: Duration) -> Result<(), String> {
-        let entry = self.queue.get(&pod.key).ok_or("the pod has left the queue")?;
+        let entry = self.queue.get_mut(&pod.key).ok_or("the pod has left the queue")?;
+        // A status that is still unwritten is dropped with the bind, so the next must not pass for a repeat.
+        entry.reported.iter_mut().for_each(|status| status.generation = -1);
         let mut placement = Placement {
             pod: Arc::clone(pod),
             node,

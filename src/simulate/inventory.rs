@@ -11,7 +11,7 @@ use super::input::{self, InputError, Origin, Sink, Source};
 use super::workloads::Workload;
 use super::{field, text};
 use crate::config::drop_nulls;
-use crate::model::{Key, Kind, Object, Pod, did_you_mean};
+use crate::model::{Key, Kind, Object, Pod, did_you_mean, nearest};
 
 /// Kinds that the scheduler never watches but that decide which pods it sees: version, kind and plural.
 pub const EXTRA_KINDS: [(&str, &str, &str); 7] = [
@@ -167,9 +167,18 @@ impl Sink for Inventory {
                 return fail("", "not a Kubernetes object: it needs apiVersion and kind".into());
             }
             _ => {
+                // Skipping a misspelt kind as some other kind would silently lose the object.
+                let is_exact = known_kinds().any(|(_, known)| known == kind);
+                let is_meant = |right: &str, known: &str| {
+                    known.eq_ignore_ascii_case(&kind)
+                        || (!is_exact && right == version && nearest(&kind, [known]).is_some())
+                };
+                if !kind.chars().all(|c| c.is_ascii_alphanumeric()) && !version.contains('/') {
+                    return fail("kind", format!("kind: there is no {kind:?}"));
+                }
                 let is_builtin = !version.contains('.') || version.contains(".k8s.io/");
                 let Some((right, known)) =
-                    known_kinds().find(|(_, known)| known.eq_ignore_ascii_case(&kind)).filter(|_| is_builtin)
+                    known_kinds().find(|(right, known)| is_meant(right, known)).filter(|_| is_builtin)
                 else {
                     *self.skipped.entry(kind).or_default() += 1;
                     return Ok(());

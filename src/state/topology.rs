@@ -1,6 +1,6 @@
 //! How one label key divides the nodes into domains.
 
-use std::borrow::Cow;
+use smallvec::{SmallVec, smallvec};
 
 use super::collections::{Counts, CowMap, CowVec, NodeSet, Slot, SlotSet};
 use crate::model::{Operator, Requirement, Str};
@@ -101,20 +101,26 @@ impl Topology {
     /// Sums per-node counts into domains, over the nodes in `among` if that is given.
     pub fn sum<'a>(&'a self, counts: &Counts, among: Option<&NodeSet>) -> DomainCounts<'a> {
         let is_counted = |slot| among.is_none_or(|among| among.contains(slot));
-        let mut entries = Vec::new();
-        if self.is_per_node() {
-            entries.reserve(counts.len());
-            entries
-                .extend(counts.iter().filter(|(slot, _)| is_counted(*slot) && self.labelled.contains(*slot)));
-        } else if !counts.is_empty() {
-            let mut sums = vec![0; self.domain_ids().len() + 1];
+        let entries = if self.is_per_node() {
+            counts.filtered(|slot| is_counted(slot) && self.labelled.contains(slot))
+        } else {
+            let mut sums: SmallVec<[i64; 16]> = smallvec![0; self.domain_ids().len() + 1];
             for (slot, count) in counts.iter() {
                 // Multiplying avoids a branch that would be mispredicted.
                 sums[self.domain_of[slot] as usize] += count * i64::from(is_counted(slot));
             }
-            entries.extend(sums.into_iter().skip(1).enumerate().filter(|(_, sum)| *sum > 0));
-        }
+            Counts::from_dense(&sums[1..])
+        };
         DomainCounts { topology: self, is_per_node: self.is_per_node(), entries }
+    }
+
+    /// Like `sum` over every node, but the result may also count nodes that have gone. That saves
+    /// a pass for callers that ask only about nodes that exist, of which there are `live`.
+    pub fn sum_loosely<'a>(&'a self, counts: &Counts, live: usize) -> DomainCounts<'a> {
+        if self.is_per_node() && self.labelled.len() == live {
+            return DomainCounts { topology: self, is_per_node: true, entries: counts.clone() };
+        }
+        self.sum(counts, None)
     }
 }
 
@@ -123,46 +129,44 @@ pub struct DomainCounts<'a> {
     pub topology: &'a Topology,
     /// Entries are then keyed by slot, which saves a lookup for each.
     is_per_node: bool,
-    entries: Vec<(usize, i64)>,
+    entries: Counts,
+}
+
+impl PartialEq for DomainCounts<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self.topology, other.topology) && self.entries == other.entries
+    }
 }
 
 impl DomainCounts<'_> {
     /// The count in the node's domain, or `None` if it lacks the key.
     pub fn at(&self, slot: Slot) -> Option<i64> {
         let domain = self.topology.domain(slot)?;
-        let key = if self.is_per_node { slot } else { domain };
-        Some(self.entries.binary_search_by_key(&key, |(key, _)| *key).map_or(0, |at| self.entries[at].1))
+        Some(self.entries.get(if self.is_per_node { slot } else { domain }))
     }
 
     /// The counts that are not zero.
     pub fn values(&self) -> impl ExactSizeIterator<Item = i64> {
-        self.entries.iter().map(|(_, count)| *count)
-    }
-
-    fn members(&self, key: usize) -> Cow<'_, SlotSet> {
-        if self.is_per_node {
-            Cow::Owned(SlotSet::One(key as u32))
-        } else {
-            Cow::Borrowed(&self.topology.members[key])
-        }
+        self.entries.iter().map(|(_, count)| count)
     }
 
     /// Adds the nodes of each domain whose count is not zero and passes the test.
     pub fn add_nodes(&self, nodes: &mut NodeSet, test: impl Fn(i64) -> bool) {
-        let passing = self.entries.iter().rev().filter(|(_, count)| test(*count));
+        // Highest first, so that the set grows once.
+        let passing = self.entries.iter().rev().filter(|(_, count)| test(*count)).map(|(key, _)| key);
         if self.is_per_node {
-            nodes.extend(passing.map(|(slot, _)| *slot));
+            nodes.extend(passing);
         } else {
-            passing.for_each(|(key, _)| self.members(*key).add_to(nodes));
+            passing.for_each(|domain| self.topology.members[domain].add_to(nodes));
         }
     }
 
     /// The nodes at each count other than zero.
     pub fn layers(&self) -> Vec<(i64, NodeSet)> {
-        layers(self.entries.iter().rev().copied(), |key, nodes| match self.is_per_node {
-            true => nodes.insert(key),
-            false => self.members(key).add_to(nodes),
-        })
+        if self.is_per_node {
+            return layers(self.entries.iter().rev(), |slot, nodes| nodes.insert(slot));
+        }
+        layers(self.entries.iter(), |domain, nodes| self.topology.members[domain].add_to(nodes))
     }
 }
 
@@ -172,13 +176,17 @@ pub fn layers(
     add: impl Fn(usize, &mut NodeSet),
 ) -> Vec<(i64, NodeSet)> {
     let mut layers: Vec<(i64, NodeSet)> = Vec::new();
-    let mut at = 0;
+    // Counts are nearly always small, so their low bits find the layer without a search.
+    let mut guesses = [0u16; 128];
     for (key, count) in entries {
+        let guess = &mut guesses[count as usize % 128];
+        let mut at = usize::from(*guess);
         if layers.get(at).is_none_or(|(known, _)| *known != count) {
-            at = layers.binary_search_by_key(&count, |(known, _)| *known).unwrap_or_else(|at| {
-                layers.insert(at, (count, NodeSet::default()));
-                at
+            at = layers.iter().position(|(known, _)| *known == count).unwrap_or_else(|| {
+                layers.push((count, NodeSet::default()));
+                layers.len() - 1
             });
+            *guess = at as u16;
         }
         add(key, &mut layers[at].1);
     }

@@ -111,6 +111,7 @@ fn what_the_api_server_would_refuse_is_refused_with_its_line() {
             refusal(CLEAN.replace("cpu: 500m", "memory: 1GB")),
             refusal(CLEAN.replace("cpu: 500m", "nvidia.com/gpu: 1")),
             refusal(CLEAN.replace("kind: Pod", "kind: pod")),
+            refusal(CLEAN.replace("kind: Node", "kind: Ndoe")),
             refusal(CLEAN.replace("  name: web", "\tname: web")),
             refusal("replicas: 3\n".into()),
             refusal("{\"apiVersion\": \"v1\",\n \"kind\": \"Pod\",\n}".into()),

@@ -31,7 +31,11 @@ pub fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
     let avoided: Counted =
         own.of_kind(TermKind::AntiAffinity).map(|term| counted(term, &term.when_incoming)).collect();
     let together = own.of_kind(TermKind::Affinity).zip(own.companions.iter().cycle());
-    let companions: Counted = together.map(|(term, query)| counted(term, query)).collect();
+    let companions: Counted = together
+        .map(|(term, query)| {
+            (&**term, cycle.state.nodes.topology(&term.topology_key).sum(&matches.counts(query), None))
+        })
+        .collect();
     // Like upstream, this also skips the terms of nominated pods when no placed pod has one that applies.
     if repellers.is_empty() && avoided.is_empty() && companions.is_empty() {
         return None;
@@ -89,7 +93,10 @@ impl Filter for Affinity<'_> {
             sieve.keep(&allowed, Reason::PodAffinity);
         }
         sieve.reject(&occupied(&self.avoided), Reason::PodAntiAffinity);
-        sieve.reject(&occupied(&self.repellers), Reason::ExistingAntiAffinity);
+        // Replicas repel each other by the same term in both directions.
+        if !self.repellers.iter().all(|(_, theirs)| self.avoided.iter().any(|(_, own)| own == theirs)) {
+            sieve.reject(&occupied(&self.repellers), Reason::ExistingAntiAffinity);
+        }
     }
 
     fn judge(&self, slot: Slot, overlay: Overlay<'_>) -> Reasons {

@@ -11,5 +11,5 @@ use crate::model::AffinityTerm;
 use crate::state::{Counts, DomainCounts};
 
 fn by_domain<'a>(cycle: &Cycle<'a>, term: &AffinityTerm, pods: &Counts) -> DomainCounts<'a> {
-    cycle.state.nodes.topology(&term.topology_key).sum(pods, None)
+    cycle.state.nodes.topology(&term.topology_key).sum_loosely(pods, cycle.state.nodes.len())
 }

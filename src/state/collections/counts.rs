@@ -25,6 +25,19 @@ impl Counts {
         Self(Arc::new(entries))
     }
 
+    /// Each count is keyed by its position.
+    pub fn from_dense(counts: &[i64]) -> Self {
+        let entries = counts.iter().enumerate().filter(|(_, count)| **count > 0);
+        Self(Arc::new(entries.map(|(at, count)| (at as u32, *count as u32)).collect()))
+    }
+
+    pub fn filtered(&self, keeps: impl Fn(Slot) -> bool) -> Self {
+        if self.slots().all(&keeps) {
+            return self.clone();
+        }
+        Self(Arc::new(self.0.iter().copied().filter(|(slot, _)| keeps(*slot as Slot)).collect()))
+    }
+
     /// The number of nodes that hold any.
     pub fn len(&self) -> usize {
         self.0.len()
@@ -38,7 +51,7 @@ impl Counts {
         self.find(slot).map_or(0, |at| self.0[at].1.into())
     }
 
-    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (Slot, i64)> {
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (Slot, i64)> + ExactSizeIterator {
         self.0.iter().map(|(slot, count)| (*slot as Slot, i64::from(*count)))
     }
 

@@ -47,9 +47,14 @@ impl NodeSet {
     #[inline]
     pub fn word_mut(&mut self, at: usize) -> &mut u64 {
         if self.0.len() <= at {
-            self.0.resize(at + 1, 0);
+            self.grow(at + 1);
         }
         &mut self.0[at]
+    }
+
+    #[cold]
+    fn grow(&mut self, words: usize) {
+        self.0.resize(words, 0);
     }
 
     #[inline]
@@ -126,7 +131,9 @@ impl NodeSet {
 
 impl Extend<Slot> for NodeSet {
     fn extend<I: IntoIterator<Item = Slot>>(&mut self, slots: I) {
-        slots.into_iter().for_each(|slot| self.insert(slot));
+        for slot in slots {
+            self.insert(slot);
+        }
     }
 }
 

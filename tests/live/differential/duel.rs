@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::oracle::{Decision, Oracle};
 use crate::support::client::{name, path_of, text};
-use crate::support::objects::{Merge, decode_pod, engine, remove, upsert};
+use crate::support::objects::{Merge, decode_pod, engine, pod, remove, upsert};
 use crate::support::pause;
 use crate::support::plane::{Plane, condition, node_of};
 use crate::support::process::Process;
@@ -64,8 +64,14 @@ impl<'a> Duel<'a> {
     }
 
     pub fn start_oracle(&mut self, config: &Value) {
-        self.oracle =
-            Some(Oracle::start(self.plane, config.clone().with(json!({"percentageOfNodesToScore": 100}))));
+        let mut oracle =
+            Oracle::start(self.plane, config.clone().with(json!({"percentageOfNodesToScore": 100})));
+        // Until it has synced, it would take a gated pod and its nomination as one event, and miss the latter.
+        let probe = pod("probe", "1").with(json!({"spec": {"schedulerName": null}}));
+        self.plane.api.create(&probe);
+        oracle.decision("default/probe");
+        self.plane.api.delete(&path_of(&probe));
+        self.oracle = Some(oracle);
     }
 
     fn show(&mut self, stored: &Value) {
@@ -82,8 +88,16 @@ impl<'a> Duel<'a> {
     }
 
     /// Creates the object, or replaces the one of that name.
-    pub fn put(&mut self, manifest: Value) {
+    pub fn put(&mut self, mut manifest: Value) {
         let (api, path) = (&self.plane.api, path_of(&manifest));
+        // No kubelet would run two pods on one port, and upstream frees the port when either goes.
+        let has_ports = |pod: &Value| pod["spec"]["containers"][0]["ports"].is_array();
+        let is_neighbour = |(other, pod): (&String, &Value)| {
+            *other != path && has_ports(pod) && node_of(pod) == node_of(&manifest)
+        };
+        if has_ports(&manifest) && self.objects.iter().any(is_neighbour) {
+            manifest["spec"]["containers"][0]["ports"] = Value::Null;
+        }
         let stored = match self.objects.insert(path.clone(), manifest.clone()) {
             Some(_) if manifest["kind"] == "Node" => {
                 api.try_send(Method::PUT, &path, &manifest).unwrap();

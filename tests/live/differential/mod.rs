@@ -7,7 +7,7 @@ mod oracle;
 use serde_json::{Value, json};
 
 use crate::support::http::serve_json;
-use crate::support::objects::{Merge, config_file};
+use crate::support::objects::{Merge, config_file, priority};
 use crate::support::plane::Plane;
 use crate::support::random::{NAMESPACES, Random};
 use crate::support::size;
@@ -160,7 +160,11 @@ fn preemption_matches() {
                     pod["spec"]["containers"][0]["resources"]["requests"]["cpu"] =
                         duel.random.pick(&["2", "3", "6"]).into();
                 }
-                let pod = duel.random.prioritised(pod);
+                let pod = if duel.random.chance(60) {
+                    pod.with(priority(100))
+                } else {
+                    duel.random.prioritised(pod)
+                };
                 duel.try_pod(&pod, false)?;
                 let leaver = duel.any("Pod").unwrap();
                 duel.delete(&leaver);
