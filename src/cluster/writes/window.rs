@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use prometheus::IntGauge;
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, mpsc};
 
 use crate::cluster::Input;
 
@@ -20,6 +20,8 @@ pub struct Window {
     unfinished: AtomicUsize,
     /// Binds that an extender makes. It has its own bound.
     delegated: AtomicUsize,
+    /// The hard bound. Pods that come back from an extender or a wait for volumes do not ask for room first.
+    sending: Semaphore,
     is_engine_waiting: AtomicBool,
     inputs: mpsc::Sender<Input>,
     gauge: IntGauge,
@@ -33,7 +35,8 @@ pub struct Place {
 impl Window {
     pub fn new(size: usize, inputs: mpsc::Sender<Input>, gauge: IntGauge) -> Self {
         let [taken, unfinished, delegated] = [0; 3].map(AtomicUsize::new);
-        Self { size, taken, unfinished, delegated, is_engine_waiting: false.into(), inputs, gauge }
+        let sending = Semaphore::new(size * OVERSTAY_FACTOR);
+        Self { size, taken, unfinished, delegated, sending, is_engine_waiting: false.into(), inputs, gauge }
     }
 
     /// After a false answer, the engine is nudged once there is room.
@@ -81,6 +84,7 @@ impl Place {
             work.await;
             return window.leave(&window.delegated);
         }
+        let _permit = window.sending.acquire().await;
         let mut work = std::pin::pin!(work);
         let is_done = tokio::time::timeout(LONGEST_STAY, &mut work).await.is_ok();
         window.leave(&window.taken);
