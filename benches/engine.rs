@@ -99,6 +99,9 @@ fn rate(engine: &mut Engine, pods: Vec<Pod>) -> f64 {
             .map(|state| state.pods().values().filter(|record| record.is_assumed()).count())
             .sum::<usize>()
     });
+    // So that a profile can tell the timed part from the rest.
+    let name_thread = |name| std::fs::write("/proc/thread-self/comm", name).ok();
+    name_thread("timed");
     let (start, mut next_snapshot, mut actions) = (Instant::now(), Duration::ZERO, Vec::new());
     for (index, pod) in pods.into_iter().enumerate() {
         if index % 64 == 0 && start.elapsed() >= next_snapshot {
@@ -122,6 +125,7 @@ fn rate(engine: &mut Engine, pods: Vec<Pod>) -> f64 {
         }
     }
     let rate = count as f64 / start.elapsed().as_secs_f64();
+    name_thread("engine");
     drop(snapshots);
     assert_eq!(reader.join().unwrap(), 0);
     rate

@@ -22,7 +22,7 @@ impl Ports<'_> {
 
 impl Filter for Ports<'_> {
     fn sift(&self, sieve: &mut Sieve) {
-        sieve.reject(&self.conflicts().flat_map(Counts::slots).collect(), Reason::Ports);
+        sieve.reject(&Counts::holders(self.conflicts()), Reason::Ports);
     }
 
     fn judge(&self, slot: Slot, overlay: Overlay<'_>) -> Reasons {

@@ -41,7 +41,7 @@ pub struct Matches {
 }
 
 fn bytes_of(counts: &Counts) -> usize {
-    256 + 8 * counts.len()
+    256 + counts.bytes()
 }
 
 impl Matches {
@@ -106,7 +106,7 @@ impl Matches {
     fn count_afresh(&self, query: &PodQuery, anchors: &Anchors) -> Counts {
         let candidates = anchors.iter().flat_map(|anchor| self.groups_by_anchor.get(anchor));
         let matching = candidates.filter(|group| self.counts_group(query, group));
-        Counts::sum_of(matching.filter_map(|group| self.groups.get(group)).collect())
+        Counts::sum_of(matching.filter_map(|group| self.groups.get(group)))
     }
 
     /// The matching pods on each node.
@@ -118,14 +118,14 @@ impl Matches {
     }
 
     /// The terms of placed pods that select this pod, with the pods that carry each.
-    pub fn terms_covering(&self, pod: &Pod) -> Vec<(&AffinityTerm, &Counts)> {
+    pub fn terms_covering(&self, pod: &Pod) -> Vec<(Interned<AffinityTerm>, Counts)> {
         if self.terms.is_empty() {
             return Vec::new();
         }
         Anchor::all_of(&pod.key.namespace, &pod.labels)
             .flat_map(|anchor| self.terms_by_anchor.get(&anchor))
             .filter(|term| self.covers(&term.when_placed, pod))
-            .filter_map(|term| Some((&**term, self.terms.get(term)?)))
+            .filter_map(|term| Some((term.clone(), self.terms.get(term)?.clone())))
             .collect()
     }
 
@@ -192,7 +192,7 @@ impl Matches {
             for query in touched {
                 let Some(tracker) = self.trackers.get_mut(&query) else { continue };
                 self.tracker_bytes -= bytes_of(&tracker.counts);
-                tracker.counts.shift(slot, by);
+                tracker.counts.shift(slot, by.into());
                 self.tracker_bytes += bytes_of(&tracker.counts);
             }
         }

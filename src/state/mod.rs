@@ -9,6 +9,7 @@ mod matches;
 mod nodes;
 mod nominations;
 mod objects;
+mod pods;
 mod ports;
 mod storage;
 mod topology;
@@ -22,25 +23,12 @@ pub use ledger::{Account, Ledger};
 pub use matches::Matches;
 pub use nodes::{Nodes, Resident};
 pub use nominations::Nominations;
+pub use pods::{PodRecord, Pods};
 pub use ports::Ports;
 pub use storage::Storage;
 pub use topology::{DomainCounts, Topology, layers};
 
 use crate::model::{Key, Node, Pod, Str};
-
-#[derive(Clone)]
-pub struct PodRecord {
-    pub pod: Arc<Pod>,
-    /// Where it is, or has been sent.
-    pub slot: Option<Slot>,
-}
-
-impl PodRecord {
-    /// It counts on a node although the API server has not yet shown it there.
-    pub fn is_assumed(&self) -> bool {
-        self.slot.is_some() && self.pod.node_name.is_none()
-    }
-}
 
 #[derive(Clone, Default)]
 pub struct State {
@@ -51,7 +39,7 @@ pub struct State {
     pub nominations: Nominations,
     pub storage: Storage,
     pub devices: Devices,
-    pods: CowMap<Key, PodRecord>,
+    pods: Pods,
     placed: usize,
     /// How many placed pods have each priority.
     priorities: std::collections::BTreeMap<i32, i32>,
@@ -64,7 +52,7 @@ impl State {
         Self { nodes: Nodes::with_gap(gap), ..Self::default() }
     }
 
-    pub fn pods(&self) -> &CowMap<Key, PodRecord> {
+    pub fn pods(&self) -> &Pods {
         &self.pods
     }
 
@@ -91,7 +79,7 @@ impl State {
     /// Records a pod as pending, or as occupying `node`. Returns its previous record.
     pub fn set_pod(&mut self, pod: &Arc<Pod>, node: Option<&Str>) -> Option<PodRecord> {
         let slot = node.map(|name| self.nodes.claim_slot(name));
-        let old = self.pods.insert(pod.key.clone(), PodRecord { pod: Arc::clone(pod), slot });
+        let old = self.pods.insert(PodRecord { pod: Arc::clone(pod), slot });
         match (slot, &old) {
             (Some(slot), Some(old)) if old.slot == Some(slot) && old.pod.schedules_like(pod) => {
                 self.nodes.refresh_resident(slot, &old.pod, pod);

@@ -18,7 +18,7 @@ impl State {
         }
         match kind {
             Kind::Node => global(self.nodes.iter().map(|(_, node)| &node.name)),
-            Kind::Pod => self.pods.keys().cloned().collect(),
+            Kind::Pod => self.pods.values().map(|record| record.pod.key.clone()).collect(),
             Kind::Namespace => global(self.matches.namespaces().keys()),
             Kind::Service | Kind::ReplicationController | Kind::ReplicaSet | Kind::StatefulSet => {
                 self.groupings.keys(kind).cloned().collect()

@@ -1,5 +1,7 @@
 //! How one label key divides the nodes into domains.
 
+use std::borrow::Cow;
+
 use smallvec::{SmallVec, smallvec};
 
 use super::collections::{Counts, CowMap, CowVec, NodeSet, Slot, SlotSet};
@@ -75,7 +77,7 @@ impl Topology {
     /// The number of domains that have a node in `nodes`.
     pub fn domains_among(&self, nodes: &NodeSet) -> usize {
         if self.is_per_node() {
-            return self.labelled.to_set().and(nodes).len();
+            return self.labelled.count_in(nodes);
         }
         self.domain_ids().filter(|domain| self.members[*domain].intersects(nodes)).count()
     }
@@ -100,73 +102,103 @@ impl Topology {
 
     /// Sums per-node counts into domains, over the nodes in `among` if that is given.
     pub fn sum<'a>(&'a self, counts: &Counts, among: Option<&NodeSet>) -> DomainCounts<'a> {
-        let is_counted = |slot| among.is_none_or(|among| among.contains(slot));
-        let entries = if self.is_per_node() {
-            counts.filtered(|slot| is_counted(slot) && self.labelled.contains(slot))
-        } else {
-            let mut sums: SmallVec<[i64; 16]> = smallvec![0; self.domain_ids().len() + 1];
-            for (slot, count) in counts.iter() {
-                // Multiplying avoids a branch that would be mispredicted.
-                sums[self.domain_of[slot] as usize] += count * i64::from(is_counted(slot));
+        let narrowed = among.map(|among| counts.within(among));
+        let counts = narrowed.as_ref().unwrap_or(counts);
+        if self.is_per_node() {
+            let labelled = self.labelled.dense().map_or_else(|| Cow::Owned(self.labelled.to_set()), Cow::Borrowed);
+            return DomainCounts { topology: self, sums: Sums::PerNode(counts.within(&labelled)) };
+        }
+        let mut sums: SmallVec<[i64; 8]> = smallvec![0; self.domain_ids().len()];
+        for (worth, nodes) in counts.digits() {
+            // Looking up one node costs about as much as intersecting eight words.
+            match nodes.dense().filter(|dense| sums.len() * dense.words().len() < 8 * nodes.len()) {
+                Some(dense) => {
+                    for domain in self.domain_ids() {
+                        sums[domain] += worth * self.members[domain].count_in(dense) as i64;
+                    }
+                }
+                None => nodes.iter().filter_map(|slot| self.domain(slot)).for_each(|domain| sums[domain] += worth),
             }
-            Counts::from_dense(&sums[1..])
-        };
-        DomainCounts { topology: self, is_per_node: self.is_per_node(), entries }
+        }
+        DomainCounts { topology: self, sums: Sums::PerDomain(sums) }
     }
 
     /// Like `sum` over every node, but the result may also count nodes that have gone. That saves
     /// a pass for callers that ask only about nodes that exist, of which there are `live`.
     pub fn sum_loosely<'a>(&'a self, counts: &Counts, live: usize) -> DomainCounts<'a> {
         if self.is_per_node() && self.labelled.len() == live {
-            return DomainCounts { topology: self, is_per_node: true, entries: counts.clone() };
+            return DomainCounts { topology: self, sums: Sums::PerNode(counts.clone()) };
         }
         self.sum(counts, None)
     }
 }
 
-/// Matching pods in each domain that holds any.
+#[derive(PartialEq)]
+enum Sums {
+    PerNode(Counts),
+    PerDomain(SmallVec<[i64; 8]>),
+}
+
+/// Matching pods in each domain.
 pub struct DomainCounts<'a> {
     pub topology: &'a Topology,
-    /// Entries are then keyed by slot, which saves a lookup for each.
-    is_per_node: bool,
-    entries: Counts,
+    sums: Sums,
 }
 
 impl PartialEq for DomainCounts<'_> {
     fn eq(&self, other: &Self) -> bool {
-        std::ptr::eq(self.topology, other.topology) && self.entries == other.entries
+        std::ptr::eq(self.topology, other.topology) && self.sums == other.sums
     }
+}
+
+fn occupied(sums: &[i64]) -> impl Iterator<Item = (usize, i64)> {
+    sums.iter().copied().enumerate().filter(|(_, count)| *count > 0)
 }
 
 impl DomainCounts<'_> {
     /// The count in the node's domain, or `None` if it lacks the key.
     pub fn at(&self, slot: Slot) -> Option<i64> {
         let domain = self.topology.domain(slot)?;
-        Some(self.entries.get(if self.is_per_node { slot } else { domain }))
+        Some(match &self.sums {
+            Sums::PerNode(counts) => counts.get(slot),
+            Sums::PerDomain(sums) => sums[domain],
+        })
     }
 
-    /// The counts that are not zero.
-    pub fn values(&self) -> impl ExactSizeIterator<Item = i64> {
-        self.entries.iter().map(|(_, count)| count)
+    pub fn total(&self) -> i64 {
+        match &self.sums {
+            Sums::PerNode(counts) => counts.total(),
+            Sums::PerDomain(sums) => sums.iter().sum(),
+        }
     }
 
-    /// Adds the nodes of each domain whose count is not zero and passes the test.
-    pub fn add_nodes(&self, nodes: &mut NodeSet, test: impl Fn(i64) -> bool) {
-        // Highest first, so that the set grows once.
-        let passing = self.entries.iter().rev().filter(|(_, count)| test(*count)).map(|(key, _)| key);
-        if self.is_per_node {
-            nodes.extend(passing);
-        } else {
-            passing.for_each(|domain| self.topology.members[domain].add_to(nodes));
+    /// Counts other than zero, each with a number of domains that have it. A count may recur.
+    pub fn histogram(&self) -> SmallVec<[(i64, usize); 8]> {
+        match &self.sums {
+            Sums::PerNode(counts) => counts.layers().iter().map(|(count, nodes)| (*count, nodes.len())).collect(),
+            Sums::PerDomain(sums) => occupied(sums).map(|(_, count)| (count, 1)).collect(),
+        }
+    }
+
+    /// Adds the nodes of each domain that holds more than `limit`, which is not negative.
+    pub fn add_nodes_above(&self, limit: i64, nodes: &mut NodeSet) {
+        match &self.sums {
+            Sums::PerNode(counts) if limit == 0 => counts.add_holders(nodes),
+            Sums::PerNode(counts) => {
+                counts.layers().iter().filter(|(count, _)| *count > limit).for_each(|(_, layer)| nodes.unite(layer))
+            }
+            Sums::PerDomain(sums) => occupied(sums)
+                .filter(|(_, count)| *count > limit)
+                .for_each(|(domain, _)| self.topology.members[domain].add_to(nodes)),
         }
     }
 
     /// The nodes at each count other than zero.
     pub fn layers(&self) -> Vec<(i64, NodeSet)> {
-        if self.is_per_node {
-            return layers(self.entries.iter().rev(), |slot, nodes| nodes.insert(slot));
+        match &self.sums {
+            Sums::PerNode(counts) => counts.layers(),
+            Sums::PerDomain(sums) => layers(occupied(sums), |domain, nodes| self.topology.members[domain].add_to(nodes)),
         }
-        layers(self.entries.iter(), |domain, nodes| self.topology.members[domain].add_to(nodes))
     }
 }
 

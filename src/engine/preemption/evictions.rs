@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::model::{Budget, Interned, Key, Map, Pod, PodQuery, Str};
-use crate::state::State;
+use crate::state::{Counts, State};
 
 /// A budget's status may never change for a victim that was unhealthy already, so charges lapse.
 const CHARGE_LIFETIME: Duration = Duration::from_secs(120);
@@ -59,9 +59,9 @@ impl Evictions {
             Interned::new(PodQuery::in_namespace(&budget.key.namespace, budget.selector.clone(), true));
         let is_healthy =
             |pod: &Pod| pod.is_ready && !pod.is_terminating && !self.is_doomed(pod) && budget.covers(pod);
-        let nodes = state.matches.counts(&query);
+        let nodes = Counts::holders([&state.matches.counts(&query)]);
         let healthy = nodes
-            .slots()
+            .iter()
             .flat_map(|slot| state.nodes.residents(slot))
             .filter(|other| is_healthy(&other.pod))
             .count();

@@ -4,8 +4,8 @@ use std::cell::{OnceCell, RefCell};
 use std::time::Duration;
 
 use crate::config::{Plugin, Point, Profile};
-use crate::model::{Pod, SpreadConstraint};
-use crate::state::{NodeSet, State};
+use crate::model::{AffinityTerm, Interned, Pod, SpreadConstraint};
+use crate::state::{Counts, NodeSet, State};
 
 /// Limits that trade memory for speed. None of them can change a decision.
 #[derive(Clone, Copy, Debug)]
@@ -20,7 +20,7 @@ pub struct Tuning {
 
 impl Default for Tuning {
     fn default() -> Self {
-        Self { column_bytes: 256 << 20, tracker_bytes: 64 << 20, max_cells: 24, slot_gap: 0 }
+        Self { column_bytes: 256 << 20, tracker_bytes: 64 << 20, max_cells: 256, slot_gap: 0 }
     }
 }
 
@@ -62,6 +62,7 @@ pub struct Cycle<'a> {
     pub tuning: &'a Tuning,
     stopwatch: &'a Stopwatch,
     admitted: OnceCell<NodeSet>,
+    covering_terms: OnceCell<Vec<(Interned<AffinityTerm>, Counts)>>,
 }
 
 impl<'a> Cycle<'a> {
@@ -73,7 +74,7 @@ impl<'a> Cycle<'a> {
         tuning: &'a Tuning,
         stopwatch: &'a Stopwatch,
     ) -> Self {
-        Self { state, profile, pod, spread, tuning, stopwatch, admitted: OnceCell::new() }
+        Self { state, profile, pod, spread, tuning, stopwatch, admitted: OnceCell::new(), covering_terms: OnceCell::new() }
     }
 
     /// The nodes that the pod's selector and required node affinity admit.
@@ -82,6 +83,11 @@ impl<'a> Cycle<'a> {
             return self.state.nodes.live();
         }
         self.admitted.get_or_init(|| self.state.nodes.admitted_by(&self.pod.node_affinity))
+    }
+
+    /// The terms of placed pods that select the pod, with the pods that carry each.
+    pub fn covering_terms(&self) -> &[(Interned<AffinityTerm>, Counts)] {
+        self.covering_terms.get_or_init(|| self.state.matches.terms_covering(self.pod))
     }
 
     pub fn timed<T>(&self, point: Point, plugin: Plugin, work: impl FnOnce() -> T) -> T {

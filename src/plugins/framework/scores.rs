@@ -64,9 +64,19 @@ impl<'a> Tally<'a> {
     }
 
     pub fn add(&mut self, to: &NodeSet, amount: f64) {
-        if amount == 0.0 {
-            return;
+        self.add_layers([(to, amount)]);
+    }
+
+    /// Adds each amount to its nodes. No node may be in two layers.
+    pub fn add_layers<'b>(&mut self, layers: impl IntoIterator<Item = (&'b NodeSet, f64)>) {
+        // A cell that one layer has split off is of no concern to the others.
+        let earlier = if let Sums::Cells(cells) = &self.sums { cells.len() } else { 1 };
+        for (to, amount) in layers.into_iter().filter(|(_, amount)| *amount != 0.0) {
+            self.add_to_cells(earlier, to, amount);
         }
+    }
+
+    fn add_to_cells(&mut self, count: usize, to: &NodeSet, amount: f64) {
         match &mut self.sums {
             Sums::Uniform(_) if !self.nodes.intersects(to) => {}
             Sums::Uniform(sum) if self.nodes.is_subset(to) => *sum += amount,
@@ -76,13 +86,15 @@ impl<'a> Tally<'a> {
             }
             Sums::PerNode(sums) => self.nodes.and(to).iter().for_each(|slot| sums[slot] += amount),
             Sums::Cells(cells) => {
-                for at in 0..cells.len() {
+                for at in 0..count {
                     let (sum, nodes) = &mut cells[at];
+                    if !nodes.intersects(to) {
+                        continue;
+                    }
                     if nodes.is_subset(to) {
                         *sum += amount;
-                    } else if nodes.intersects(to) {
-                        let split = (*sum + amount, nodes.and(to));
-                        nodes.subtract(to);
+                    } else {
+                        let split = (*sum + amount, nodes.split_off(to));
                         cells.push(split);
                     }
                 }

@@ -25,8 +25,8 @@ struct Affinity<'a> {
 pub fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
     let (own, matches) = (&cycle.pod.pod_affinity, &cycle.state.matches);
     let existing =
-        matches.terms_covering(cycle.pod).into_iter().filter(|(term, _)| term.kind == TermKind::AntiAffinity);
-    let repellers: Counted = existing.map(|(term, owners)| (term, by_domain(cycle, term, owners))).collect();
+        cycle.covering_terms().iter().filter(|(term, _)| term.kind == TermKind::AntiAffinity);
+    let repellers: Counted = existing.map(|(term, owners)| (&**term, by_domain(cycle, term, owners))).collect();
     let counted = |term: &'a AffinityTerm, query| (term, by_domain(cycle, term, &matches.counts(query)));
     let avoided: Counted =
         own.of_kind(TermKind::AntiAffinity).map(|term| counted(term, &term.when_incoming)).collect();
@@ -40,14 +40,14 @@ pub fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
     if repellers.is_empty() && avoided.is_empty() && companions.is_empty() {
         return None;
     }
-    let companion_total = companions.iter().flat_map(|(_, counts)| counts.values()).sum();
+    let companion_total = companions.iter().map(|(_, counts)| counts.total()).sum();
     let is_own_companion = own.companions.as_ref().is_some_and(|query| matches.covers(query, cycle.pod));
     Some(Box::new(Affinity { cycle, companions, companion_total, is_own_companion, avoided, repellers }))
 }
 
 fn occupied(counted: &[(&AffinityTerm, DomainCounts<'_>)]) -> NodeSet {
     let mut nodes = NodeSet::default();
-    counted.iter().for_each(|(_, counts)| counts.add_nodes(&mut nodes, |_| true));
+    counted.iter().for_each(|(_, counts)| counts.add_nodes_above(0, &mut nodes));
     nodes
 }
 

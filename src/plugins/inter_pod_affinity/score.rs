@@ -18,7 +18,7 @@ pub fn score(cycle: &Cycle<'_>, feasible: &NodeSet) -> Option<Scores> {
         return None;
     }
     let own = pulls.len();
-    for (term, owners) in matches.terms_covering(cycle.pod) {
+    for (term, owners) in cycle.covering_terms() {
         let weight = match term.kind {
             TermKind::Preferred(weight) => weight.into(),
             TermKind::Affinity => args.hard_pod_affinity_weight,
@@ -35,9 +35,8 @@ pub fn score(cycle: &Cycle<'_>, feasible: &NodeSet) -> Option<Scores> {
     pulls.first()?;
     let mut tally = Tally::new(feasible, cycle.tuning.max_cells);
     for (term, pods, weight) in pulls {
-        for (count, nodes) in by_domain(cycle, term, &pods).layers() {
-            tally.add(&nodes, (count * weight) as f64);
-        }
+        let layers = by_domain(cycle, term, &pods).layers();
+        tally.add_layers(layers.iter().map(|(count, nodes)| (nodes, (count * weight) as f64)));
     }
     Some(tally.finish(|raw, low, high| {
         if high == low { 0 } else { (100.0 * ((raw - low) as f64 / (high - low) as f64)) as i64 }

@@ -1,7 +1,9 @@
 //! For each size of pod, where it fits and how every node scores. Between two pods of one size few
 //! nodes change, so a column is repaired from the change log instead of being recomputed.
 
-use super::kernel::score_word;
+use smallvec::SmallVec;
+
+use super::kernel::{Batch, Word, score_batch};
 use super::{Needs, Scorer};
 use crate::config::{Plugin, Profile};
 use crate::model::{Demand, Interned, Map};
@@ -10,6 +12,8 @@ use crate::state::{NodeSet, Nodes, Slot, WORD, bits, vectorised};
 /// Words under one entry of the top level of maxima.
 const BLOCK: usize = 64;
 const MAX_COLUMNS: usize = 1024;
+/// Fewer changed nodes than this are scored one at a time.
+const WORTH_A_BATCH: usize = 8;
 
 /// Expands a byte of a node set into a mask over eight scores.
 static LANE_MASKS: [[i16; 8]; 256] = {
@@ -46,6 +50,23 @@ impl Source<'_> {
     fn score(&self, slot: Slot) -> i16 {
         1 + self.weights[0] * self.scorer.fit(slot) as i16
             + self.weights[1] * self.scorer.balanced(slot) as i16
+    }
+
+    /// Scores a batch, of which `live` exist and `slot_of` names each. Returns those where the pod fits.
+    #[inline(always)]
+    fn score_all(&self, batch: impl Batch, live: u64, slot_of: impl Fn(usize) -> Slot, scores: &mut [i16; WORD]) -> u64 {
+        let mut fitting = live;
+        for need in &self.needs.0 {
+            fitting &= !need.unmet(batch);
+        }
+        if fitting != 0 && !score_batch(&self.scorer, self.weights, batch, scores) {
+            bits(fitting).for_each(|bit| scores[bit] = self.score(slot_of(bit)));
+        }
+        for (eight, byte) in scores.as_chunks_mut::<8>().0.iter_mut().zip(fitting.to_le_bytes()) {
+            let mask = &LANE_MASKS[usize::from(byte)];
+            *eight = std::array::from_fn(|lane| eight[lane] & mask[lane]);
+        }
+        fitting
     }
 }
 
@@ -126,16 +147,7 @@ impl Column {
             || {
                 for (word, scores) in self.scores.iter_mut().enumerate() {
                     let fitting = self.fitting.word_mut(word);
-                    for need in &source.needs.0 {
-                        *fitting &= !need.unmet(word);
-                    }
-                    if *fitting != 0 && !score_word(&source.scorer, source.weights, word, scores) {
-                        bits(*fitting).for_each(|bit| scores[bit] = source.score(word * WORD + bit));
-                    }
-                    for (eight, byte) in scores.as_chunks_mut::<8>().0.iter_mut().zip(fitting.to_le_bytes()) {
-                        let mask = &LANE_MASKS[usize::from(byte)];
-                        *eight = std::array::from_fn(|lane| eight[lane] & mask[lane]);
-                    }
+                    *fitting = source.score_all(Word(word), *fitting, |bit| word * WORD + bit, scores);
                     self.word_max[word] = highest(scores);
                 }
             },
@@ -143,12 +155,37 @@ impl Column {
         self.block_max = self.word_max.chunks(BLOCK).map(highest).collect();
     }
 
-    fn repair(&mut self, source: &Source<'_>, slot: Slot) {
-        let (word, fits) = (slot / WORD, source.live.contains(slot) && source.needs.are_met(slot));
+    fn repair(&mut self, source: &Source<'_>, slots: &[Slot]) {
+        if slots.len() < WORTH_A_BATCH {
+            for slot in slots.iter().copied() {
+                let fits = source.live.contains(slot) && source.needs.are_met(slot);
+                self.store(slot, if fits { source.score(slot) } else { 0 });
+            }
+            return;
+        }
+        vectorised(
+            #[inline(always)]
+            || {
+                let (mut live, mut scores) = (0, [0; WORD]);
+                for (bit, slot) in slots.iter().enumerate() {
+                    live |= u64::from(source.live.contains(*slot)) << bit;
+                }
+                source.score_all(slots, live, |bit| slots[bit], &mut scores);
+                for (slot, score) in slots.iter().zip(scores) {
+                    self.store(*slot, score);
+                }
+            },
+        );
+    }
+
+    #[inline(always)]
+    fn store(&mut self, slot: Slot, new: i16) {
+        let word = slot / WORD;
         let Some(scores) = self.scores.get_mut(word) else { return };
-        self.fitting.set(slot, fits);
-        let new = if fits { source.score(slot) } else { 0 };
         let old = std::mem::replace(&mut scores[slot % WORD], new);
+        if (old == 0) != (new == 0) {
+            self.fitting.set(slot, new != 0);
+        }
         let old_max = self.word_max[word];
         if new > old_max || old == old_max {
             self.word_max[word] = highest(scores);
@@ -199,7 +236,9 @@ impl Columns {
         let changed =
             column.position.filter(|_| column.scores.len() == words).and_then(|at| nodes.log().since(at));
         match changed {
-            Some(slots) => slots.for_each(|slot| column.repair(&source, slot)),
+            Some(slots) => {
+slots.collect::<SmallVec<[Slot; WORD]>>().chunks(WORD).for_each(|slots| column.repair(&source, slots))
+}
             None => column.rebuild(&source),
         }
         (column.position, column.unit) = (Some(nodes.log().position()), unit);

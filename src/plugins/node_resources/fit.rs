@@ -1,8 +1,11 @@
 //! The NodeResourcesFit filter.
 
+use std::borrow::Borrow;
+
 use smallvec::SmallVec;
 
 use super::Column;
+use super::kernel::{Batch, Word};
 use crate::config::{Plugin, Point, Profile};
 use crate::model::{Demand, PODS, Pod, format_amount};
 use crate::plugins::{Cycle, Filter, Overlay, Prepared, Reason, Reasons, Sieve};
@@ -29,9 +32,9 @@ impl Need<'_> {
     }
 
     #[inline(always)]
-    fn mask(&self, word: usize, test: impl Fn(i64, i64) -> bool) -> u64 {
-        let (allocatable, requested) =
-            (self.account.allocatable.word(word), self.account.requested.word(word));
+    fn mask(&self, batch: impl Batch, test: impl Fn(i64, i64) -> bool) -> u64 {
+        let (allocatable, requested) = (batch.read(&self.account.allocatable), batch.read(&self.account.requested));
+        let (allocatable, requested) = (allocatable.borrow(), requested.borrow());
         let mut mask = 0;
         for bit in 0..WORD {
             mask |= u64::from(test(allocatable[bit], requested[bit])) << bit;
@@ -39,10 +42,10 @@ impl Need<'_> {
         mask
     }
 
-    /// The nodes of one word that cannot meet it.
+    /// The nodes of a batch that cannot meet it.
     #[inline(always)]
-    pub(super) fn unmet(&self, word: usize) -> u64 {
-        self.mask(word, |allocatable, requested| falls_short(self.amount, allocatable, requested))
+    pub(super) fn unmet(&self, batch: impl Batch) -> u64 {
+        self.mask(batch, |allocatable, requested| falls_short(self.amount, allocatable, requested))
     }
 
     fn reason(&self, exceeds_allocatable: bool) -> Reason {
@@ -94,8 +97,8 @@ impl Filter for Fit<'_> {
                 #[inline(always)]
                 || {
                     for word in (0..words).filter(|word| sieve.alive.word(*word) != 0) {
-                        too_small[word] = need.mask(word, |allocatable, _| need.amount > allocatable);
-                        short[word] = need.unmet(word) & !too_small[word];
+                        too_small[word] = need.mask(Word(word), |allocatable, _| need.amount > allocatable);
+                        short[word] = need.unmet(Word(word)) & !too_small[word];
                     }
                 },
             );

@@ -3,9 +3,11 @@
 //! Everything is in `f64`, since CPUs cannot divide vectors of integers. Below 2^45, a hundred times
 //! a value is exact, and a quotient that is not whole is too far from a whole number to round to one.
 
+use std::borrow::Borrow;
+
 use super::scorer::{Scorer, Term};
 use crate::config::Strategy;
-use crate::state::WORD;
+use crate::state::{CowVec, Slot, WORD};
 
 const EXACT_BITS: u32 = 45;
 /// In a float of this size the low bits of the mantissa are an integer, which makes conversion cheap.
@@ -23,10 +25,37 @@ fn lesser(a: f64, b: f64) -> f64 {
     if a < b { a } else { b }
 }
 
+/// The nodes that one pass of the kernel covers.
+pub trait Batch: Copy {
+    fn read(self, column: &CowVec<i64>) -> impl Borrow<[i64; WORD]>;
+}
+
+/// The nodes of one word of a node set.
+#[derive(Clone, Copy)]
+pub struct Word(pub usize);
+
+impl Batch for Word {
+    #[inline(always)]
+    fn read(self, column: &CowVec<i64>) -> impl Borrow<[i64; WORD]> {
+        column.word(self.0)
+    }
+}
+
+/// Up to 64 nodes from anywhere.
+impl Batch for &[Slot] {
+    #[inline(always)]
+    fn read(self, column: &CowVec<i64>) -> impl Borrow<[i64; WORD]> {
+        let mut values = [0; WORD];
+        values.iter_mut().zip(self).for_each(|(value, slot)| *value = column[*slot]);
+        values
+    }
+}
+
 /// Calls `each(lane, allocatable, used)`. Returns false if a value was too large to be exact.
 #[inline(always)]
-fn for_each_load(term: &Term<'_>, word: usize, mut each: impl FnMut(usize, f64, f64)) -> bool {
-    let (allocatable, used) = (term.allocatable.word(word), term.used.word(word));
+fn for_each_load(term: &Term<'_>, batch: impl Batch, mut each: impl FnMut(usize, f64, f64)) -> bool {
+    let (allocatable, used) = (batch.read(term.allocatable), batch.read(term.used));
+    let (allocatable, used) = (allocatable.borrow(), used.borrow());
     let request = term.request as f64;
     let mut all_bits = term.request;
     for lane in 0..WORD {
@@ -39,7 +68,7 @@ fn for_each_load(term: &Term<'_>, word: usize, mut each: impl FnMut(usize, f64, 
 
 /// Writes `1 + weights[0] × fit + weights[1] × balanced`. Returns false if only the scalar form will do.
 #[inline(always)]
-pub fn score_word(scorer: &Scorer<'_>, weights: [i16; 2], word: usize, out: &mut [i16; WORD]) -> bool {
+pub fn score_batch(scorer: &Scorer<'_>, weights: [i16; 2], batch: impl Batch, out: &mut [i16; WORD]) -> bool {
     if scorer.args.strategy == Strategy::RequestedToCapacityRatio || scorer.balanced.len() > 2 {
         return false;
     }
@@ -50,7 +79,7 @@ pub fn score_word(scorer: &Scorer<'_>, weights: [i16; 2], word: usize, out: &mut
         let weight = term.weight as f64;
         is_exact &= for_each_load(
             term,
-            word,
+            batch,
             #[inline(always)]
             |lane, offered, used| {
                 let score = (if prefers_free { offered - used } else { used } * 100.0 / offered).floor();
@@ -64,13 +93,13 @@ pub fn score_word(scorer: &Scorer<'_>, weights: [i16; 2], word: usize, out: &mut
     if let [first, second] = &scorer.balanced[..] {
         is_exact &= for_each_load(
             first,
-            word,
+            batch,
             #[inline(always)]
             |lane, offered, used| gaps[lane] = used / offered,
         );
         is_exact &= for_each_load(
             second,
-            word,
+            batch,
             #[inline(always)]
             |lane, offered, used| gaps[lane] -= used / offered,
         );

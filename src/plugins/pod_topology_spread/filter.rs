@@ -45,9 +45,10 @@ pub fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
         let topology = cycle.state.nodes.topology(&constraint.topology_key);
         let counts = topology.sum(&matching_pods(cycle, constraint), Some(&compared));
         let domains = topology.domains_among(&compared);
-        let empty = std::iter::repeat_n(0, (domains - counts.values().len()).min(2));
-        let lowest =
-            empty.chain(counts.values()).fold([i64::MAX; 2], |[a, b], n| [a.min(n), b.min(a.max(n))]);
+        let mut histogram = counts.histogram();
+        histogram.push((0, domains - histogram.iter().map(|(_, occupied)| occupied).sum::<usize>()));
+        let candidates = histogram.iter().flat_map(|(count, times)| std::iter::repeat_n(*count, 2.min(*times)));
+        let lowest = candidates.fold([i64::MAX; 2], |[a, b], n| [a.min(n), b.min(a.max(n))]);
         let counts_self = cycle.state.matches.covers(&constraint.pods, cycle.pod);
         let has_enough_domains = domains >= constraint.min_domains.max(1);
         Rule { constraint, compared, counts, lowest, has_enough_domains, counts_self }
@@ -65,7 +66,8 @@ impl Filter for Spread<'_> {
             }
             // An empty domain always passes, since maxSkew is at least 1.
             let mut skewed = NodeSet::default();
-            rule.counts.add_nodes(&mut skewed, |count| rule.skew(count, 0) > rule.constraint.max_skew);
+            let most = rule.constraint.max_skew.saturating_sub(rule.skew(0, 0));
+            rule.counts.add_nodes_above(most.max(0), &mut skewed);
             sieve.reject(&skewed, Reason::Spread);
         }
     }

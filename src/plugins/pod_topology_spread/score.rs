@@ -3,7 +3,7 @@
 use super::{counted_nodes, matching_pods, of_kind, with_all_keys};
 use crate::model::HOSTNAME_LABEL;
 use crate::plugins::{Cycle, Scores, Tally};
-use crate::state::{NodeSet, layers};
+use crate::state::NodeSet;
 
 pub fn score(cycle: &Cycle<'_>, feasible: &NodeSet) -> Option<Scores> {
     let constraints = of_kind(cycle, false);
@@ -22,9 +22,7 @@ pub fn score(cycle: &Cycle<'_>, feasible: &NodeSet) -> Option<Scores> {
         }
         let pods = matching_pods(cycle, constraint);
         let (size, occupied) = if constraint.topology_key == HOSTNAME_LABEL {
-            let mut occupied = layers(pods.iter().rev(), |slot, nodes| nodes.insert(slot));
-            occupied.iter_mut().for_each(|(_, nodes)| nodes.intersect(&labelled));
-            (scored.len(), occupied)
+            (scored.len(), pods.within(&labelled).layers())
         } else {
             let counted = counted_nodes(cycle, constraint, with_all_keys(cycle, required, nodes.live()));
             // Nodes without the key count as the domain "".
@@ -34,11 +32,9 @@ pub fn score(cycle: &Cycle<'_>, feasible: &NodeSet) -> Option<Scores> {
         };
         // Each node gets one addition for each constraint, so the floats round as upstream's do.
         let (weight, slack) = (((size + 2) as f64).ln(), (constraint.max_skew - 1) as f64);
-        for (count, nodes) in &occupied {
-            tally.add(nodes, *count as f64 * weight + slack);
-            labelled.subtract(nodes);
-        }
-        tally.add(&labelled, slack);
+        occupied.iter().for_each(|(_, nodes)| labelled.subtract(nodes));
+        let amounts = occupied.iter().map(|(count, nodes)| (nodes, *count as f64 * weight + slack));
+        tally.add_layers(amounts.chain([(&labelled, slack)]));
     }
     let scores = tally.finish(|raw, low, high| if high == 0 { 100 } else { 100 * (high + low - raw) / high });
     let ignored = feasible.minus(&scored);

@@ -1,79 +1,100 @@
-//! How many of something each node holds, kept only for the nodes that hold any.
+//! How many of something each node holds, as one set of nodes for each binary digit. A change flips
+//! a few bits, and sums and comparisons over all nodes are word operations.
 
 use std::hash::Hash;
-use std::sync::Arc;
 
-use super::{CowMap, Slot};
+use smallvec::SmallVec;
 
-/// Sorted by slot, without zeros.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Counts(Arc<Vec<(u32, u32)>>);
+use super::{CowMap, NodeSet, Slot, SlotSet};
+
+/// Lowest digit first. The last is never empty.
+#[derive(Clone, Default, PartialEq)]
+pub struct Counts(SmallVec<[SlotSet; 2]>);
 
 impl Counts {
-    pub fn sum_of(mut parts: Vec<&Self>) -> Self {
-        if parts.len() <= 1 {
-            return parts.pop().cloned().unwrap_or_default();
+    pub fn sum_of<'a>(mut parts: impl Iterator<Item = &'a Self>) -> Self {
+        let mut sum = parts.next().cloned().unwrap_or_default();
+        for (worth, nodes) in parts.flat_map(Self::digits) {
+            nodes.iter().for_each(|slot| sum.shift(slot, worth));
         }
-        let mut entries: Vec<_> = parts.iter().flat_map(|part| part.0.iter().copied()).collect();
-        entries.sort_unstable();
-        entries.dedup_by(|next, kept| {
-            let is_same = next.0 == kept.0;
-            kept.1 += if is_same { next.1 } else { 0 };
-            is_same
-        });
-        entries.shrink_to_fit();
-        Self(Arc::new(entries))
+        sum
     }
 
-    /// Each count is keyed by its position.
-    pub fn from_dense(counts: &[i64]) -> Self {
-        let entries = counts.iter().enumerate().filter(|(_, count)| **count > 0);
-        Self(Arc::new(entries.map(|(at, count)| (at as u32, *count as u32)).collect()))
+    /// What each digit is worth, and the nodes whose count has it.
+    pub fn digits(&self) -> impl DoubleEndedIterator<Item = (i64, &SlotSet)> {
+        self.0.iter().enumerate().map(|(digit, nodes)| (1 << digit, nodes))
     }
 
-    pub fn filtered(&self, keeps: impl Fn(Slot) -> bool) -> Self {
-        if self.slots().all(&keeps) {
-            return self.clone();
-        }
-        Self(Arc::new(self.0.iter().copied().filter(|(slot, _)| keeps(*slot as Slot)).collect()))
-    }
-
-    /// The number of nodes that hold any.
-    pub fn len(&self) -> usize {
-        self.0.len()
+    pub fn within(&self, nodes: &NodeSet) -> Self {
+        let mut narrowed = Self(self.0.iter().map(|digit| digit.within(nodes)).collect());
+        narrowed.trim();
+        narrowed
     }
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
+    pub fn total(&self) -> i64 {
+        self.digits().map(|(worth, nodes)| worth * nodes.len() as i64).sum()
+    }
+
+    /// Roughly the memory that it takes.
+    pub fn bytes(&self) -> usize {
+        self.0.iter().map(SlotSet::bytes).sum()
+    }
+
     pub fn get(&self, slot: Slot) -> i64 {
-        self.find(slot).map_or(0, |at| self.0[at].1.into())
+        self.digits().map(|(worth, nodes)| worth * i64::from(nodes.contains(slot))).sum()
     }
 
-    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (Slot, i64)> + ExactSizeIterator {
-        self.0.iter().map(|(slot, count)| (*slot as Slot, i64::from(*count)))
+    /// Adds the nodes that hold any.
+    pub fn add_holders(&self, holders: &mut NodeSet) {
+        self.0.iter().for_each(|nodes| nodes.add_to(holders));
     }
 
-    pub fn slots(&self) -> impl Iterator<Item = Slot> {
-        self.iter().map(|(slot, _)| slot)
+    /// The nodes that hold any of any.
+    pub fn holders<'a>(all: impl IntoIterator<Item = &'a Self>) -> NodeSet {
+        let mut holders = NodeSet::default();
+        all.into_iter().for_each(|counts| counts.add_holders(&mut holders));
+        holders
     }
 
-    pub fn shift(&mut self, slot: Slot, by: i32) {
-        let found = self.find(slot);
-        let entries = Arc::make_mut(&mut self.0);
-        match found {
-            Ok(at) => match entries[at].1.saturating_add_signed(by) {
-                0 => drop(entries.remove(at)),
-                count => entries[at].1 = count,
-            },
-            Err(at) if by > 0 => entries.insert(at, (slot as u32, by.unsigned_abs())),
-            Err(_) => {}
+    /// The nodes at each count other than zero.
+    pub fn layers(&self) -> Vec<(i64, NodeSet)> {
+        let mut layers: Vec<(i64, NodeSet)> = Vec::new();
+        for (worth, nodes) in self.digits().rev() {
+            let mut rest = nodes.to_set();
+            for at in 0..layers.len() {
+                let (count, layer) = &mut layers[at];
+                if layer.intersects(&rest) {
+                    let split = (*count + worth, layer.split_off(&rest));
+                    rest.subtract(&split.1);
+                    layers.push(split);
+                }
+            }
+            layers.push((worth, rest));
+            layers.retain(|(_, layer)| !layer.is_empty());
         }
+        layers
     }
 
-    fn find(&self, slot: Slot) -> Result<usize, usize> {
-        self.0.binary_search_by_key(&(slot as u32), |(known, _)| *known)
+    pub fn shift(&mut self, slot: Slot, by: i64) {
+        let old = self.get(slot);
+        let new = (old + by).max(0);
+        for digit in super::bits((old ^ new) as u64) {
+            if self.0.len() <= digit {
+                self.0.resize(digit + 1, SlotSet::Empty);
+            }
+            self.0[digit].set(slot, new >> digit & 1 == 1);
+        }
+        self.trim();
+    }
+
+    fn trim(&mut self) {
+        while self.0.last().is_some_and(SlotSet::is_empty) {
+            self.0.pop();
+        }
     }
 }
 
@@ -85,11 +106,35 @@ impl<K: Clone + Eq + Hash> Usage<K> {
     pub fn shift(&mut self, key: &K, slot: Slot, by: i32) -> bool {
         let counts = self.get_or_insert_with(key.clone(), Counts::default);
         let was_unused = counts.is_empty();
-        counts.shift(slot, by);
+        counts.shift(slot, by.into());
         let is_unused = counts.is_empty();
         if is_unused {
             self.remove(key);
         }
         was_unused != is_unused
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn agrees_with_plain_numbers_whether_sparse_or_dense() {
+        for (seed, stride) in [(1, 1), (2, 7), (3, 500)] {
+            let (mut rng, mut counts, mut plain) = (fastrand::Rng::with_seed(seed), Counts::default(), [0; 90]);
+            for _ in 0..600 {
+                let (at, by) = (rng.usize(..plain.len()), rng.i64(-4..6));
+                plain[at] = (plain[at] + by).max(0);
+                counts.shift(at * stride, by);
+                let even = (0..plain.len()).step_by(2).map(|at| at * stride).collect();
+                let (doubled, layers) = (Counts::sum_of([&counts; 2].into_iter()), counts.layers());
+                let layered = layers.iter().filter(|(_, nodes)| nodes.contains(at * stride));
+                assert_eq!(layered.map(|(count, _)| count).sum::<i64>(), plain[at]);
+                assert_eq!((counts.total(), doubled.get(at * stride)), (plain.iter().sum(), 2 * plain[at]));
+                assert_eq!(counts.within(&even).total(), plain.iter().step_by(2).sum::<i64>());
+                assert!(counts == Counts::sum_of([&Counts::default(), &counts].into_iter()));
+            }
+        }
     }
 }

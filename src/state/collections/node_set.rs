@@ -3,6 +3,8 @@
 use super::{Slot, vectorised};
 
 pub const WORD: usize = 64;
+/// The words that a search tests at once, between chances to stop.
+const RUN: usize = 128;
 
 macro_rules! vectorised {
     ($body:expr) => {
@@ -79,7 +81,7 @@ impl NodeSet {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.chunks(16).all(|words| words.iter().fold(0, |any, word| any | word) == 0)
+        !self.intersects(self)
     }
 
     pub fn len(&self) -> usize {
@@ -90,16 +92,37 @@ impl NodeSet {
         self.0.iter().enumerate().flat_map(|(at, word)| bits(*word).map(move |bit| at * WORD + bit))
     }
 
+    /// Whether `combine` gives a set bit for any pair of words that both sets have.
+    #[inline(always)]
+    fn any_pair(&self, other: &Self, combine: impl Fn(u64, u64) -> u64) -> bool {
+        vectorised!({
+            for (ours, theirs) in self.0.chunks(RUN).zip(other.0.chunks(RUN)) {
+                if ours.iter().zip(theirs).fold(0, |any, (a, b)| any | combine(*a, *b)) != 0 {
+                    return true;
+                }
+            }
+            false
+        })
+    }
+
     pub fn intersects(&self, other: &Self) -> bool {
-        self.0.iter().zip(&other.0).any(|(a, b)| a & b != 0)
+        self.word(0) & other.word(0) != 0 || self.any_pair(other, |a, b| a & b)
     }
 
     pub fn is_subset(&self, other: &Self) -> bool {
-        let (shared, rest) = self.0.split_at(self.0.len().min(other.0.len()));
-        let is_within = |(ours, theirs): (&[u64], &[u64])| {
-            ours.iter().zip(theirs).fold(0, |any, (a, b)| any | (a & !b)) == 0
-        };
-        shared.chunks(16).zip(other.0.chunks(16)).all(is_within) && rest.iter().all(|word| *word == 0)
+        !self.any_pair(other, |a, b| a & !b) && self.0.iter().skip(other.0.len()).all(|word| *word == 0)
+    }
+
+    /// How many of its nodes are in `other`.
+    pub fn count_in(&self, other: &Self) -> usize {
+        vectorised!(self.0.iter().zip(&other.0).map(|(a, b)| (a & b).count_ones() as usize).sum())
+    }
+
+    /// Removes the nodes that are in `other`, and returns them.
+    pub fn split_off(&mut self, other: &Self) -> Self {
+        let both = self.and(other);
+        self.subtract(other);
+        both
     }
 
     pub fn intersect(&mut self, other: &Self) {
@@ -112,8 +135,8 @@ impl NodeSet {
     }
 
     pub fn unite(&mut self, other: &Self) {
-        self.0.resize(self.0.len().max(other.0.len()), 0);
         vectorised!(self.0.iter_mut().zip(&other.0).for_each(|(a, b)| *a |= b));
+        self.0.extend_from_slice(other.0.get(self.0.len()..).unwrap_or_default());
     }
 
     pub fn and(&self, other: &Self) -> Self {

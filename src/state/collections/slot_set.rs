@@ -86,8 +86,7 @@ impl SlotSet {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Slot> {
-        let many = if let Self::Many(set, _) = self { Some(set.iter()) } else { None };
-        self.listed().iter().map(|slot| *slot as Slot).chain(many.into_iter().flatten())
+        self.listed().iter().map(|slot| *slot as Slot).chain(self.dense().into_iter().flat_map(NodeSet::iter))
     }
 
     pub fn intersects(&self, other: &NodeSet) -> bool {
@@ -97,10 +96,40 @@ impl SlotSet {
         }
     }
 
+    /// How many of its nodes are in `other`.
+    pub fn count_in(&self, other: &NodeSet) -> usize {
+        match self {
+            Self::Many(set, _) => set.count_in(other),
+            _ => self.listed().iter().filter(|slot| other.contains(**slot as Slot)).count(),
+        }
+    }
+
+    pub fn within(&self, other: &NodeSet) -> Self {
+        match (self, self.count_in(other)) {
+            (_, 0) => Self::Empty,
+            (_, kept) if kept == self.len() => self.clone(),
+            (Self::Many(set, _), kept) => Self::Many(Arc::new(set.and(other)), kept as u32),
+            _ => {
+                let kept = self.listed().iter().filter(|slot| other.contains(**slot as Slot));
+                Self::Few(Arc::new(kept.copied().collect()))
+            }
+        }
+    }
+
+    /// Its bitset, if it is large enough to have one.
+    pub fn dense(&self) -> Option<&NodeSet> {
+        if let Self::Many(set, _) = self { Some(set) } else { None }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.dense().map_or(size_of_val(self.listed()), |set| size_of_val(set.words()))
+    }
+
     pub fn add_to(&self, target: &mut NodeSet) {
         match self {
             Self::Many(set, _) => target.unite(set),
-            _ => target.extend(self.listed().iter().map(|slot| *slot as Slot)),
+            // Highest first, so that the set grows once.
+            _ => target.extend(self.listed().iter().rev().map(|slot| *slot as Slot)),
         }
     }
 
@@ -112,8 +141,13 @@ impl SlotSet {
     }
 
     pub fn to_set(&self) -> NodeSet {
-        let mut set = NodeSet::default();
-        self.add_to(&mut set);
-        set
+        self.dense().cloned().unwrap_or_else(|| self.listed().iter().rev().map(|slot| *slot as Slot).collect())
+    }
+}
+
+impl PartialEq for SlotSet {
+    fn eq(&self, other: &Self) -> bool {
+        self.len() == other.len()
+            && other.dense().map_or_else(|| self.iter().eq(other.iter()), |set| self.count_in(set) == self.len())
     }
 }
