@@ -22,7 +22,8 @@ pub mod engine;
 #[doc(hidden)]
 pub mod simulate;
 
-mod telemetry;
+#[doc(hidden)]
+pub mod telemetry;
 
 #[doc(hidden)]
 pub mod cluster;

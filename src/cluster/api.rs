@@ -9,14 +9,13 @@ use anyhow::Context;
 use arc_swap::ArcSwap;
 use bytes::Bytes;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
-use http::{Method, Request, Response, header};
+use http::{HeaderValue, Method, Request, Response, header};
 use http_body_util::{BodyExt, Full, Limited};
-use hyper::body::Incoming;
 use serde_json::Value;
 use tower::ServiceExt;
 
 use super::clock;
-use super::connection::{Source, Transport, transport};
+use super::connection::{Reply, Source, Transport, transport};
 use crate::config::ClientConnection;
 use crate::telemetry::Metrics;
 
@@ -43,6 +42,12 @@ impl ApiError {
 
     pub fn is_transient(&self) -> bool {
         self.code().is_none_or(|code| matches!(code, 401 | 429 | 500..))
+    }
+
+    /// Whether a write may have happened, or may yet happen, in spite of the error.
+    pub(super) fn leaves_doubt(&self) -> bool {
+        // Admission comes before the write, although its failure is a 500.
+        self.code().is_none_or(|code| code >= 500) && !self.to_string().contains("failed calling webhook")
     }
 
     pub(super) fn retry_after(&self) -> Duration {
@@ -104,19 +109,22 @@ impl Api {
         let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
         let server =
             format!("{}://{}{port}", url.scheme_str().unwrap_or("https"), url.host().unwrap_or_default());
-        Ok(Self {
+        let transport = transport(config).with_context(|| format!("cannot set up a client for {server}"))?;
+        Ok(Self { default_namespace: config.default_namespace.clone(), ..Self::over(transport, server) })
+    }
+
+    pub fn over(transport: Transport, server: String) -> Self {
+        Self {
             source: None,
-            transport: ArcSwap::from_pointee(
-                transport(config).with_context(|| format!("cannot set up a client for {server}"))?,
-            ),
+            transport: ArcSwap::from_pointee(transport),
             last_reconnect: Instant::now().into(),
             server,
-            default_namespace: config.default_namespace.clone(),
+            default_namespace: String::new(),
             timeout: REQUEST_TIMEOUT,
             metrics: None,
             limiter: None,
             fence: None,
-        })
+        }
     }
 
     pub fn limiter_for(connection: &ClientConnection) -> Option<Arc<DefaultDirectRateLimiter>> {
@@ -141,32 +149,43 @@ impl Api {
         ApiError::Transport(format!("no answer from {}: {}", self.server, root_cause(error)))
     }
 
-    /// Sends a request, and returns a successful reply with its body unread.
-    pub(super) async fn open(
-        &self,
-        method: Method,
-        path: &str,
-        content_type: &str,
-        body: Vec<u8>,
-    ) -> Result<Response<Incoming>, ApiError> {
-        let host = self.server.rsplit('/').next().unwrap_or_default();
-        let mut start = Instant::now();
-        if let Some(limiter) = &self.limiter {
-            limiter.until_ready().await;
-            let waited = std::mem::replace(&mut start, Instant::now()).elapsed().as_secs_f64();
-            self.metrics.iter().for_each(|m| {
-                m.rate_limiter_duration.with_label_values(&[method.as_str(), host]).observe(waited)
-            });
+    fn host(&self) -> &str {
+        self.server.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// Waits until the rate limit allows one more request.
+    pub(super) async fn await_turn(&self, method: &Method) {
+        let Some(limiter) = &self.limiter else { return };
+        let start = Instant::now();
+        limiter.until_ready().await;
+        if let Some(metrics) = &self.metrics {
+            let waits = metrics.rate_limiter_duration.with_label_values(&[method.as_str(), self.host()]);
+            waits.observe(start.elapsed().as_secs_f64());
         }
+    }
+
+    /// Returns a successful reply with its body unread.
+    pub(super) async fn open(&self, path: &str) -> Result<Reply, ApiError> {
+        self.await_turn(&Method::GET).await;
+        self.request(Method::GET, path, Vec::new()).await
+    }
+
+    async fn request(&self, method: Method, path: &str, body: Vec<u8>) -> Result<Reply, ApiError> {
+        let start = Instant::now();
+        let content_type = if method == Method::PATCH {
+            "application/strategic-merge-patch+json"
+        } else {
+            "application/json"
+        };
         if method != Method::GET && self.fence.as_ref().is_some_and(|fence| !fence.is_open()) {
             return Err(ApiError::refusal("this process no longer holds the lease"));
         }
         let request = Request::builder()
             .method(method.clone())
             .uri(path)
-            .header(header::USER_AGENT, USER_AGENT)
-            .header(header::ACCEPT, "application/json")
-            .header(header::CONTENT_TYPE, content_type)
+            .header(header::USER_AGENT, HeaderValue::from_static(USER_AGENT))
+            .header(header::ACCEPT, HeaderValue::from_static("application/json"))
+            .header(header::CONTENT_TYPE, HeaderValue::from_static(content_type))
             .body(Full::from(body))
             .map_err(|error| ApiError::refusal(error.to_string()))?;
         let call = Transport::clone(&self.transport.load()).oneshot(request);
@@ -175,7 +194,7 @@ impl Api {
             let status = reply.as_ref().map(Response::status).ok();
             metrics.observe_request(
                 method.as_str(),
-                host,
+                self.host(),
                 status.as_ref().map_or("<error>", |s| s.as_str()),
                 start.elapsed(),
             );
@@ -191,7 +210,7 @@ impl Api {
         Err(error)
     }
 
-    async fn refused(&self, reply: Response<Incoming>) -> ApiError {
+    async fn refused(&self, reply: Reply) -> ApiError {
         let status = reply.status();
         let seconds =
             reply.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
@@ -206,7 +225,7 @@ impl Api {
         }
     }
 
-    async fn read(&self, reply: Response<Incoming>) -> Result<Bytes, ApiError> {
+    async fn read(&self, reply: Reply) -> Result<Bytes, ApiError> {
         let body =
             tokio::time::timeout(self.timeout, Limited::new(reply.into_body(), MAX_REPLY_BYTES).collect())
                 .await;
@@ -214,7 +233,7 @@ impl Api {
     }
 
     pub async fn get_bytes(&self, path: &str) -> Result<Bytes, ApiError> {
-        self.read(self.open(Method::GET, path, "application/json", Vec::new()).await?).await
+        self.read(self.open(path).await?).await
     }
 
     pub async fn get(&self, path: &str) -> Result<Value, ApiError> {
@@ -228,13 +247,19 @@ impl Api {
         path: &str,
         body: &(impl serde::Serialize + Sync),
     ) -> Result<Bytes, ApiError> {
-        let content_type = if method == Method::PATCH {
-            "application/strategic-merge-patch+json"
-        } else {
-            "application/json"
-        };
+        self.await_turn(&method).await;
+        self.send_now(method, path, body).await
+    }
+
+    /// For a caller that has awaited its turn.
+    pub(super) async fn send_now(
+        &self,
+        method: Method,
+        path: &str,
+        body: &(impl serde::Serialize + Sync),
+    ) -> Result<Bytes, ApiError> {
         let body = serde_json::to_vec(body).map_err(|error| ApiError::refusal(error.to_string()))?;
-        self.read(self.open(method, path, content_type, body).await?).await
+        self.read(self.request(method, path, body).await?).await
     }
 
     /// Like `send`, for a reply that will be read. It is always a JSON object.

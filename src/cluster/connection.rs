@@ -7,7 +7,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 use http::{Request, Response, Uri};
-use http_body_util::Full;
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_util::client::legacy::Client;
@@ -19,7 +20,8 @@ use kube::config::{Config, KubeConfigOptions, Kubeconfig};
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, ServiceBuilder};
 
-pub type Transport = BoxCloneSyncService<Request<Full<Bytes>>, Response<Incoming>, BoxError>;
+pub type Reply = Response<UnsyncBoxBody<Bytes, std::io::Error>>;
+pub type Transport = BoxCloneSyncService<Request<Full<Bytes>>, Reply, BoxError>;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const PING_INTERVAL: Duration = Duration::from_secs(10);
@@ -102,6 +104,9 @@ fn stack(config: &Config, connector: impl Connect + Clone + Send + Sync + 'stati
         .http2_keep_alive_timeout(PING_INTERVAL)
         .build(connector);
     let layers = ServiceBuilder::new()
+        .map_response(|reply: Response<Incoming>| {
+            reply.map(|body| body.map_err(std::io::Error::other).boxed_unsync())
+        })
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)
         .layer(config.extra_headers_layer()?)

@@ -3,7 +3,6 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use http::Method;
 use http_body_util::BodyExt;
 use serde::Deserialize;
 use serde_json::Value;
@@ -195,11 +194,7 @@ impl Informer {
             "watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={}",
             escape(version)
         );
-        let mut body = self
-            .api
-            .open(Method::GET, &format!("{path}?{query}{filter}"), "application/json", Vec::new())
-            .await?
-            .into_body();
+        let mut body = self.api.open(&format!("{path}?{query}{filter}")).await?.into_body();
         self.set_working(kind, true).await;
         let (opened, mut buffer, mut last) = (Instant::now(), Vec::new(), String::new());
         let follow = async {

@@ -12,14 +12,14 @@ mod retry;
 mod writes;
 
 pub use api::{Api, ApiError, Fence};
-pub use connection::Source;
+pub use connection::{Reply, Source, Transport};
 pub use driver::{Driver, Input, clock};
 pub use extenders::Extenders;
 pub use informer::{Informer, RawObjects, serves_device_api};
 pub use lease::Elector;
 pub use listing::list;
 pub use retry::Complaints;
-pub use writes::Writer;
+pub use writes::{Pace, Writer};
 
 pub fn hostname() -> String {
     gethostname::gethostname().to_string_lossy().into_owned()

@@ -10,6 +10,8 @@ const FIRST_DELAY: Duration = Duration::from_millis(200);
 const LONGEST_DELAY: Duration = Duration::from_secs(8);
 const REPEAT_AFTER: Duration = Duration::from_secs(60);
 const MAX_TOPICS: usize = 64;
+/// The API server abandons a request after a minute, so a write that is older can no longer land.
+pub const LANDING_TIME: Duration = Duration::from_secs(65);
 
 #[derive(Default)]
 pub struct Backoff {

@@ -39,6 +39,8 @@ pub enum Action {
     Prepare(Placement),
     /// Report `BindFailed` only once it is certain that the binding did not and will not land.
     Bind(Placement),
+    /// The node no longer fits the pod, so a binding that has not been sent should fail instead.
+    Recall(Arc<Pod>),
     /// Take the pod out of its device claims' `reservedFor`.
     Release(Placement),
     Deallocate {

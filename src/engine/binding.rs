@@ -8,8 +8,9 @@ use serde::Deserialize;
 use super::queue::Place;
 use super::{Action, Engine, Placement};
 use crate::config::{Plugin, Point};
-use crate::model::{Allocation, Kind, Pod, Str};
+use crate::model::{Allocation, Key, Kind, Pod, Str};
 use crate::plugins::{dynamic_resources, volume_binding};
+use crate::state::Slot;
 
 /// Changes to storage come in bursts, and one check serves a whole burst.
 const SETTLE_DELAY: Duration = Duration::from_millis(20);
@@ -133,7 +134,7 @@ impl Engine {
             |cause: &str| format!("running PreBind plugin \"VolumeBinding\": binding volumes: {cause}");
         let cause = match self.are_volumes_bound(placement) {
             _ if !self.queue.is_in(&placement.pod, Place::Out) => String::new(),
-            Ok(true) if self.still_fits(placement) => {
+            Ok(true) if self.still_fits(&placement.pod.key, &placement.node) => {
                 return self.actions.push(Action::Bind(waiting.placement));
             }
             Ok(true) => format!("node {:?} no longer fits the pod", placement.node),
@@ -185,10 +186,26 @@ impl Engine {
         Ok(are_bound)
     }
 
+    /// The node has changed, or taken a pod that was not sent there, under bindings that may still be waiting
+    /// for a rate limit or a retry.
+    pub(super) fn recall_misfits(&mut self, slot: Slot) {
+        if self.queue.in_flight() == 0 {
+            return;
+        }
+        let node = self.state.nodes.name(slot).clone();
+        let residents = self.state.nodes.residents(slot).iter().map(|resident| &resident.pod);
+        let sent = residents.filter(|pod| pod.node_name.is_none() && !self.unsettled.contains_key(&pod.uid));
+        for pod in sent.cloned().collect::<Vec<_>>() {
+            if !self.still_fits(&pod.key, &node) {
+                self.actions.push(Action::Recall(pod));
+            }
+        }
+    }
+
     /// Time has passed since the decision, so the node may have been tainted, or filled by another scheduler.
-    fn still_fits(&mut self, placement: &Placement) -> bool {
-        let Some(slot) = self.state.nodes.slot(&placement.node) else { return false };
-        let Some(pod) = self.queue.get(&placement.pod.key).map(|entry| Arc::clone(&entry.pod)) else {
+    fn still_fits(&mut self, key: &Key, node: &Str) -> bool {
+        let Some(slot) = self.state.nodes.slot(node) else { return false };
+        let Some(pod) = self.queue.get(key).map(|entry| Arc::clone(&entry.pod)) else {
             return false;
         };
         self.state.set_pod(&pod, None);
@@ -199,7 +216,7 @@ impl Engine {
                 !is_local(plugin) || filter.judge(slot, Default::default()).is_empty()
             })
         });
-        self.state.set_pod(&pod, Some(&placement.node));
+        self.state.set_pod(&pod, Some(node));
         fits == Ok(true)
     }
 

@@ -33,7 +33,8 @@ impl Engine {
     fn set_node(&mut self, name: &Str, new: Option<Arc<Node>>, now: Duration) {
         let old = self.state.nodes.named(name).cloned();
         if old != new {
-            self.state.set_node(name, new.clone());
+            let slot = self.state.set_node(name, new.clone());
+            self.recall_misfits(slot);
             self.wake_for_node(name, old.as_deref(), new.as_deref(), now);
             self.recheck_unsettled_soon(now);
         }
@@ -132,6 +133,9 @@ impl Engine {
             }
             if node.is_some() {
                 self.wake_for_arrival(&pod, now);
+            }
+            if let Some(slot) = pod.node_name.as_ref().and_then(|name| self.state.nodes.slot(name)) {
+                self.recall_misfits(slot);
             }
         }
         match &pod.node_name {

@@ -73,12 +73,10 @@ impl Judge {
         look: impl FnOnce(&Filters<'_>) -> T,
     ) -> Result<T, String> {
         let spread = self.track(state, index, pod);
-        let (profile, tuning) = (&self.config.profiles[index], &self.options.tuning);
-        let cycle = Cycle::new(state, profile, pod, &spread, tuning, &self.stopwatch);
-        let column = self.columns.refresh(&state.nodes, (index, profile), &pod.demand, tuning.column_bytes);
-        let filters =
-            plugins::prepare_filters(&cycle, column, &self.supplies).map_err(|refusal| refusal.reason)?;
-        Ok(look(&filters))
+        let profile = &self.config.profiles[index];
+        let cycle = Cycle::new(state, profile, pod, &spread, &self.options.tuning, &self.stopwatch);
+        let filters = plugins::prepare_filters(&cycle, self.columns.refresh(&cycle, index), &self.supplies);
+        Ok(look(&filters.map_err(|refusal| refusal.reason)?))
     }
 
     /// With `advice`, extenders that have not been asked are not asked about nodes.
@@ -95,11 +93,10 @@ impl Judge {
             });
         }
         let spread = self.track(state, index, pod);
-        let (state, profile, tuning) = (&*state, &self.config.profiles[index], &self.options.tuning);
-        let cycle = Cycle::new(state, profile, pod, &spread, tuning, &self.stopwatch);
-        let column = cycle.timed(Point::PreScore, Plugin::NodeResourcesFit, || {
-            self.columns.refresh(&state.nodes, (index, profile), &pod.demand, tuning.column_bytes)
-        });
+        let (state, profile) = (&*state, &self.config.profiles[index]);
+        let cycle = Cycle::new(state, profile, pod, &spread, &self.options.tuning, &self.stopwatch);
+        let column =
+            cycle.timed(Point::PreScore, Plugin::NodeResourcesFit, || self.columns.refresh(&cycle, index));
         let filters = match plugins::prepare_filters(&cycle, column, &self.supplies) {
             Ok(filters) => filters,
             Err(refusal) => return Verdict::Unschedulable(refused(&cycle, refusal)),

@@ -55,9 +55,7 @@ impl Restrictions<'_> {
 
 impl Filter for Restrictions<'_> {
     fn sift(&self, sieve: &mut Sieve) {
-        sieve.judge_each(&Counts::holders(self.disk_users()), |slot| {
-            self.judge(slot, Overlay::default())
-        });
+        sieve.judge_each(&Counts::holders(self.disk_users()), |slot| self.judge(slot, Overlay::default()));
         if self.exclusive_in_use > 0 {
             sieve.reject(self.cycle.state.nodes.live(), Reason::ClaimInUse);
         }

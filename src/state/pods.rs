@@ -48,7 +48,8 @@ impl Pods {
 
     fn find(&self, key: &Key) -> (u32, Option<u32>) {
         let half = hash_of(key) as u32;
-        let is_named = |at: u32| self.records[at as usize].as_ref().is_some_and(|record| record.pod.key == *key);
+        let is_named =
+            |at: u32| self.records[at as usize].as_ref().is_some_and(|record| record.pod.key == *key);
         (half, self.index.find(widen(half), |(known, at)| *known == half && is_named(*at)).map(|(_, at)| *at))
     }
 

@@ -105,7 +105,8 @@ impl Topology {
         let narrowed = among.map(|among| counts.within(among));
         let counts = narrowed.as_ref().unwrap_or(counts);
         if self.is_per_node() {
-            let labelled = self.labelled.dense().map_or_else(|| Cow::Owned(self.labelled.to_set()), Cow::Borrowed);
+            let labelled =
+                self.labelled.dense().map_or_else(|| Cow::Owned(self.labelled.to_set()), Cow::Borrowed);
             return DomainCounts { topology: self, sums: Sums::PerNode(counts.within(&labelled)) };
         }
         let mut sums: SmallVec<[i64; 8]> = smallvec![0; self.domain_ids().len()];
@@ -117,7 +118,9 @@ impl Topology {
                         sums[domain] += worth * self.members[domain].count_in(dense) as i64;
                     }
                 }
-                None => nodes.iter().filter_map(|slot| self.domain(slot)).for_each(|domain| sums[domain] += worth),
+                None => {
+                    nodes.iter().filter_map(|slot| self.domain(slot)).for_each(|domain| sums[domain] += worth)
+                }
             }
         }
         DomainCounts { topology: self, sums: Sums::PerDomain(sums) }
@@ -175,7 +178,9 @@ impl DomainCounts<'_> {
     /// Counts other than zero, each with a number of domains that have it. A count may recur.
     pub fn histogram(&self) -> SmallVec<[(i64, usize); 8]> {
         match &self.sums {
-            Sums::PerNode(counts) => counts.layers().iter().map(|(count, nodes)| (*count, nodes.len())).collect(),
+            Sums::PerNode(counts) => {
+                counts.layers().iter().map(|(count, nodes)| (*count, nodes.len())).collect()
+            }
             Sums::PerDomain(sums) => occupied(sums).map(|(_, count)| (count, 1)).collect(),
         }
     }
@@ -184,9 +189,11 @@ impl DomainCounts<'_> {
     pub fn add_nodes_above(&self, limit: i64, nodes: &mut NodeSet) {
         match &self.sums {
             Sums::PerNode(counts) if limit == 0 => counts.add_holders(nodes),
-            Sums::PerNode(counts) => {
-                counts.layers().iter().filter(|(count, _)| *count > limit).for_each(|(_, layer)| nodes.unite(layer))
-            }
+            Sums::PerNode(counts) => counts
+                .layers()
+                .iter()
+                .filter(|(count, _)| *count > limit)
+                .for_each(|(_, layer)| nodes.unite(layer)),
             Sums::PerDomain(sums) => occupied(sums)
                 .filter(|(_, count)| *count > limit)
                 .for_each(|(domain, _)| self.topology.members[domain].add_to(nodes)),
@@ -197,7 +204,9 @@ impl DomainCounts<'_> {
     pub fn layers(&self) -> Vec<(i64, NodeSet)> {
         match &self.sums {
             Sums::PerNode(counts) => counts.layers(),
-            Sums::PerDomain(sums) => layers(occupied(sums), |domain, nodes| self.topology.members[domain].add_to(nodes)),
+            Sums::PerDomain(sums) => {
+                layers(occupied(sums), |domain, nodes| self.topology.members[domain].add_to(nodes))
+            }
         }
     }
 }

@@ -19,7 +19,7 @@ pub use flags::Flags;
 
 use super::{Common, Persona, logging, path};
 use crate::cluster::{
-    Api, Complaints, Driver, Elector, Extenders, Fence, Informer, Input, Source, Writer, clock,
+    Api, Complaints, Driver, Elector, Extenders, Fence, Informer, Input, Pace, Source, Writer, clock,
     serves_device_api,
 };
 use crate::config::Config;
@@ -53,6 +53,7 @@ struct Scheduler<'a> {
     complaints: Arc<Complaints>,
     fence: Arc<Fence>,
     snapshots: Arc<ArcSwap<State>>,
+    pace: Arc<Pace>,
 }
 
 pub fn run(common: &Common, flags: &Flags, persona: Persona) -> Result<()> {
@@ -68,7 +69,9 @@ pub fn run(common: &Common, flags: &Flags, persona: Persona) -> Result<()> {
         stopwatch: Some(clock),
         ..common.engine_options(persona)
     };
-    let traffic = Builder::new_current_thread().enable_all().build()?;
+    let pace = Arc::new(Pace::default());
+    let paced = Arc::clone(&pace);
+    let traffic = Builder::new_current_thread().enable_all().on_thread_park(move || paced.pause()).build()?;
     let admin = Builder::new_multi_thread().worker_threads(1).thread_name("admin").enable_all().build()?;
     let scheduler = Scheduler {
         flags,
@@ -80,6 +83,7 @@ pub fn run(common: &Common, flags: &Flags, persona: Persona) -> Result<()> {
         complaints: Arc::default(),
         fence: Arc::default(),
         snapshots: Arc::default(),
+        pace,
     };
     let result = traffic.block_on(scheduler.run(options));
     admin.shutdown_background();
@@ -116,7 +120,7 @@ impl Scheduler<'_> {
             metrics: Arc::clone(&metrics),
             complaints: Arc::clone(&complaints),
         };
-        let writer = Writer::new(
+        let mut writer = Writer::new(
             Arc::new(writes),
             inputs.clone(),
             extenders,
@@ -125,7 +129,8 @@ impl Scheduler<'_> {
             names,
             self.flags.bind_window.into(),
         );
-        let mut vital = Vital::new();
+        writer.pace = Arc::clone(&self.pace);
+        let (writer, mut vital) = (Arc::new(writer), Vital::new());
         self.serve(&mut vital).await?;
         let (role, stop) = (watch::Sender::new(Role::Standby), watch::Sender::new(false));
         let mut election = self

@@ -1,21 +1,60 @@
 //! Sends a Binding, and finds out what became of it. The pod keeps its room until that is certain.
 
-use std::time::Duration;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use http::Method;
-use serde_json::json;
+use serde::Serialize;
 use tokio::time::Instant;
 
 use super::Writer;
 use super::events::Note;
-use crate::cluster::retry::Backoff;
+use crate::cluster::retry::{Backoff, LANDING_TIME};
 use crate::cluster::{ApiError, clock, paths};
 use crate::engine::{Outcome, Placement};
-use crate::model::Kind;
+use crate::model::{Kind, Map, Pod, Str};
 
 const MAX_SENDS: u32 = 8;
-/// The API server abandons a request after a minute, so one that is older can no longer land.
-const LANDING_TIME: Duration = Duration::from_secs(65);
+
+/// For each binding under way, by its pod's UID, whether the engine has recalled it.
+#[derive(Default)]
+pub struct Recalls(Mutex<Map<Str, bool>>);
+
+impl Recalls {
+    fn lock(&self) -> MutexGuard<'_, Map<Str, bool>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn expect(&self, pod: &Pod) {
+        self.lock().insert(pod.uid.clone(), false);
+    }
+
+    pub fn recall(&self, pod: &Pod) {
+        self.lock().entry(pod.uid.clone()).and_modify(|is_recalled| *is_recalled = true);
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Binding<'a> {
+    api_version: &'a str,
+    kind: &'a str,
+    metadata: Subject<'a>,
+    target: Target<'a>,
+}
+
+#[derive(Serialize)]
+struct Subject<'a> {
+    namespace: &'a str,
+    name: &'a str,
+    /// Without it, this could bind a new pod of the same name.
+    uid: &'a str,
+}
+
+#[derive(Serialize)]
+struct Target<'a> {
+    kind: &'a str,
+    name: &'a str,
+}
 
 enum Fate {
     Bound,
@@ -24,15 +63,10 @@ enum Fate {
     Unbound,
 }
 
-/// Whether the write may have happened in spite of the error.
-fn may_have_landed(error: &ApiError) -> bool {
-    // Admission comes before the write, although its failure is a 500.
-    error.code().is_none_or(|code| code >= 500) && !error.to_string().contains("failed calling webhook")
-}
-
 impl Writer {
     pub(super) async fn bind(&self, placement: Placement) {
         let result = self.send_binding(&placement).await;
+        self.recalls.lock().remove(&placement.pod.uid);
         if !matches!(result, Ok(false)) {
             self.metrics.observe_binding(&placement, result.is_ok(), clock());
         }
@@ -57,31 +91,37 @@ impl Writer {
         if let Some(result) = self.extenders.bind(placement).await {
             return result;
         }
-        let pod = &placement.pod;
-        // Without the UID, this could bind a new pod of the same name.
-        let binding = json!({
-            "apiVersion": "v1", "kind": "Binding",
-            "metadata": {"name": pod.key.name, "namespace": pod.key.namespace, "uid": pod.uid},
-            "target": {"kind": "Node", "name": placement.node},
-        });
-        self.api
-            .send(Method::POST, &(paths::object(Kind::Pod, &pod.key) + "/binding"), &binding)
-            .await
-            .map(drop)
+        let Placement { pod, node, .. } = placement;
+        self.api.await_turn(&Method::POST).await;
+        if self.recalls.lock().get(&pod.uid) == Some(&true) {
+            return Err(ApiError::refusal(format!("node {node:?} no longer fits the pod")));
+        }
+        let metadata = Subject { namespace: &pod.key.namespace, name: &pod.key.name, uid: &pod.uid };
+        let binding = Binding {
+            api_version: "v1",
+            kind: "Binding",
+            metadata,
+            target: Target { kind: "Node", name: node },
+        };
+        let (path, start) = (paths::object(Kind::Pod, &pod.key) + "/binding", Instant::now());
+        self.api.send_now(Method::POST, &path, &binding).await?;
+        if self.window.is_full() {
+            self.pace.note_backlog(start.elapsed());
+        }
+        Ok(())
     }
 
     /// Returns whether this binding is the one that counts. An error means that it certainly never will.
     async fn send_binding(&self, placement: &Placement) -> Result<bool, ApiError> {
         let (mut backoff, mut in_doubt_until) = (Backoff::default(), None);
         loop {
-            let sent = Instant::now();
             let Err(error) = self.post_binding(placement).await else { return Ok(true) };
             self.complaints.report("bind pods", &error);
-            if may_have_landed(&error) {
-                in_doubt_until = Some(sent + LANDING_TIME);
+            if error.leaves_doubt() {
+                in_doubt_until = Some(Instant::now() + LANDING_TIME);
             }
             let is_last = backoff.failures + 1 >= MAX_SENDS
-                || !(may_have_landed(&error) || matches!(error.code(), Some(401 | 429)));
+                || !(error.leaves_doubt() || matches!(error.code(), Some(401 | 429)));
             // A repeat of a binding that succeeded is a conflict too, so look at where the pod is.
             while in_doubt_until.is_some() || matches!(error.code(), Some(404 | 409)) {
                 let is_past_doubt = in_doubt_until.is_none_or(|until| until <= Instant::now());

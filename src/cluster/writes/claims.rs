@@ -3,9 +3,10 @@
 
 use http::Method;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::Writer;
-use crate::cluster::retry::Backoff;
+use crate::cluster::retry::{Backoff, LANDING_TIME};
 use crate::cluster::{ApiError, paths};
 use crate::engine::{Outcome, Placement};
 use crate::model::{DeviceClaim, Key, Kind, Object, Pod, field};
@@ -14,6 +15,12 @@ use crate::plugins::dynamic_resources::DevicePlan;
 const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 const FINALIZER: &str = "resource.kubernetes.io/delete-protection";
 const TRIES: u32 = 8;
+
+/// A write whose fate is unknown. It can land only on the version that it names, and only for so long.
+struct Doubt {
+    version: Value,
+    until: Instant,
+}
 
 fn add_once(list: &mut Value, item: Value) {
     let mut items = list.as_array().cloned().unwrap_or_default();
@@ -33,7 +40,7 @@ fn check(holds: bool, otherwise: impl FnOnce() -> String) -> Result<(), ApiError
 
 impl Writer {
     /// Reads an object, edits it and writes it back. Whatever happens, the engine is shown the last
-    /// version read, and that is read after any write whose fate was unknown.
+    /// version read, and no write can land after that: its reservation is about to end.
     async fn edit(
         &self,
         kind: Kind,
@@ -41,7 +48,9 @@ impl Writer {
         part: &str,
         change: impl Fn(&mut Value) -> Result<(), ApiError>,
     ) -> Result<(), ApiError> {
-        let (path, mut backoff, mut is_in_doubt) = (paths::object(kind, key), Backoff::default(), false);
+        let (path, mut backoff, mut doubt) = (paths::object(kind, key), Backoff::default(), None::<Doubt>);
+        // Once set, nothing more is written, and reading goes on only until no doubt is left.
+        let mut failure: Option<ApiError> = None;
         let show = async |json: &Value| {
             if let Ok(object) = Object::from_value(kind, json) {
                 self.report(Outcome::Written(object)).await;
@@ -49,23 +58,32 @@ impl Writer {
         };
         loop {
             let attempt = async {
-                let current = self.api.get(&path).await?;
+                let asked_at = Instant::now();
+                let read = self.api.get(&path).await;
+                doubt.take_if(|_| read.as_ref().is_err_and(|error| error.code() == Some(404)));
+                let current = read?;
                 show(&current).await;
+                let version = current["metadata"]["resourceVersion"].clone();
+                doubt.take_if(|doubt| doubt.version != version || doubt.until <= asked_at);
                 let mut wanted = current.clone();
-                let edited = change(&mut wanted);
-                if edited.is_ok() && wanted != current {
-                    let reply = self.api.exchange(Method::PUT, &format!("{path}{part}"), &wanted).await;
-                    is_in_doubt |=
-                        reply.as_ref().is_err_and(|error| error.code().is_none_or(|code| code == 504));
-                    show(&reply?).await;
+                change(&mut wanted)?;
+                if wanted == current {
+                    return Ok(());
                 }
-                edited
+                failure.clone().map_or(Ok(()), Err)?;
+                let reply = self.api.exchange(Method::PUT, &format!("{path}{part}"), &wanted).await;
+                if reply.as_ref().is_err_and(ApiError::leaves_doubt) {
+                    doubt = Some(Doubt { version, until: Instant::now() + LANDING_TIME });
+                }
+                show(&reply?).await;
+                Ok(())
             };
-            let Err(error) = attempt.await else { return Ok(()) };
-            // A write that may yet land keeps its reservation for as long as the server is out of reach.
-            let may_retry = backoff.failures < TRIES || (is_in_doubt && error.code().is_none());
-            if !may_retry || !(error.is_transient() || error.code() == Some(409)) {
-                return Err(error);
+            let Err(error): Result<(), ApiError> = attempt.await else { return Ok(()) };
+            if backoff.failures >= TRIES || !(error.is_transient() || error.code() == Some(409)) {
+                failure.get_or_insert_with(|| error.clone());
+            }
+            if let Some(failure) = failure.take_if(|_| doubt.is_none()) {
+                return Err(failure);
             }
             backoff.wait(&error).await;
         }

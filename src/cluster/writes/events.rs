@@ -8,6 +8,7 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use http::Method;
 use prometheus::{IntCounter, IntGauge};
+use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 
@@ -20,6 +21,9 @@ use crate::telemetry::Metrics;
 /// Enough to trail the start of the largest cluster that Kubernetes supports.
 const CAPACITY: usize = 200_000;
 const TRIES: u32 = 12;
+/// The wait between Events while pods are waiting to be bound.
+const YIELD_TO_BINDS: Duration = Duration::from_millis(100);
+const LONG_BACKLOG: i64 = 64;
 const MAX_NOTE_BYTES: usize = 1024;
 const SERIES_IDLE: Duration = Duration::from_secs(6 * 60);
 const SERIES_REFRESH: Duration = Duration::from_secs(30 * 60);
@@ -69,13 +73,53 @@ pub struct Events {
     pending: Mutex<Pending>,
     arrived: Notify,
     dropped: IntCounter,
-    host: String,
+    /// Each profile's `reportingInstance`.
+    instances: Vec<String>,
     pub backlog: IntGauge,
 }
 
-fn reference(pod: &Pod) -> Value {
-    let version = pod.pending.as_ref().map(|pending| &pending.resource_version);
-    json!({"apiVersion": "v1", "kind": "Pod", "namespace": pod.key.namespace, "name": pod.key.name, "uid": pod.uid, "resourceVersion": version})
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Reference<'a> {
+    api_version: &'a str,
+    kind: &'a str,
+    namespace: &'a str,
+    name: &'a str,
+    uid: &'a str,
+    resource_version: Option<&'a Str>,
+}
+
+#[derive(Serialize)]
+struct Metadata {
+    name: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Event<'a> {
+    api_version: &'a str,
+    kind: &'a str,
+    metadata: Metadata,
+    event_time: String,
+    reporting_controller: &'a str,
+    reporting_instance: &'a str,
+    r#type: &'a str,
+    reason: &'a str,
+    action: &'a str,
+    note: String,
+    regarding: Reference<'a>,
+    related: Option<Reference<'a>>,
+}
+
+fn reference(pod: &Pod) -> Reference<'_> {
+    Reference {
+        api_version: "v1",
+        kind: "Pod",
+        namespace: &pod.key.namespace,
+        name: &pod.key.name,
+        uid: &pod.uid,
+        resource_version: pod.pending.as_ref().map(|pending| &pending.resource_version),
+    }
 }
 
 fn prefix(text: &str, bytes: usize) -> &str {
@@ -87,10 +131,12 @@ fn name(pod: &Pod, at: jiff::Timestamp) -> String {
 }
 
 impl Events {
-    pub fn new(metrics: &Metrics) -> Self {
+    pub fn new(metrics: &Metrics, profiles: &[Str]) -> Self {
         let (dropped, backlog) =
             (metrics.events_dropped.clone(), metrics.write_backlog.with_label_values(&["events"]));
-        Self { pending: Mutex::default(), arrived: Notify::new(), dropped, host: hostname(), backlog }
+        let instances =
+            profiles.iter().map(|name| prefix(&format!("{name}-{}", hostname()), 128).into()).collect();
+        Self { pending: Mutex::default(), arrived: Notify::new(), dropped, instances, backlog }
     }
 
     fn lock(&self) -> MutexGuard<'_, Pending> {
@@ -160,6 +206,7 @@ impl Writer {
                 running.push(self.write_event(job));
             }
             tokio::select! {
+                biased;
                 Some(()) = running.next() => self.events.backlog.dec(),
                 () = self.events.arrived.notified() => {}
                 _ = sweeps.tick() => self.events.sweep_series(),
@@ -167,7 +214,7 @@ impl Writer {
         }
     }
 
-    fn event(&self, pod: &Pod, profile: &str, note: Note, at: jiff::Timestamp) -> Value {
+    fn event<'a>(&'a self, pod: &'a Pod, profile: usize, note: &'a Note, at: jiff::Timestamp) -> Event<'a> {
         let (kind, reason, action, text, related) = match note {
             Note::Scheduled(node) => (
                 "Normal",
@@ -176,14 +223,14 @@ impl Writer {
                 format!("Successfully assigned {} to {node}", pod.key),
                 None,
             ),
-            Note::Failed(text) => ("Warning", "FailedScheduling", "Scheduling", text, None),
-            Note::Overcommitted(text) => ("Warning", "NodeOvercommitted", "Binding", text, None),
+            Note::Failed(text) => ("Warning", "FailedScheduling", "Scheduling", text.clone(), None),
+            Note::Overcommitted(text) => ("Warning", "NodeOvercommitted", "Binding", text.clone(), None),
             Note::Preempted { by, node } => (
                 "Normal",
                 "Preempted",
                 "Preempting",
                 format!("Preempted by pod {} on node {node}", by.uid),
-                Some(reference(&by)),
+                Some(reference(by)),
             ),
         };
         let note = if text.len() > MAX_NOTE_BYTES {
@@ -191,28 +238,46 @@ impl Writer {
         } else {
             text
         };
-        json!({
-            "apiVersion": "events.k8s.io/v1", "kind": "Event",
-            "metadata": {"name": name(pod, at)}, "eventTime": format!("{at:.6}"),
-            "reportingController": profile, "reportingInstance": prefix(&format!("{profile}-{}", self.events.host), 128),
-            "type": kind, "reason": reason, "action": action, "note": note, "regarding": reference(pod), "related": related,
-        })
+        Event {
+            api_version: "events.k8s.io/v1",
+            kind: "Event",
+            metadata: Metadata { name: name(pod, at) },
+            event_time: format!("{at:.6}"),
+            reporting_controller: &self.profiles[profile],
+            reporting_instance: &self.events.instances[profile],
+            r#type: kind,
+            reason,
+            action,
+            note,
+            regarding: reference(pod),
+            related,
+        }
     }
 
     async fn write_event(&self, job: Job) {
-        let events = |pod: &Pod| paths::collection("events.k8s.io/v1", &pod.key.namespace, "events");
-        let (method, path, body) = match job {
-            Job::Whole { path, event } => (Method::POST, path, event),
+        let (events, start) =
+            (|pod: &Pod| paths::collection("events.k8s.io/v1", &pod.key.namespace, "events"), Instant::now());
+        match job {
+            Job::Whole { path, event } => self.send_event(Method::POST, &path, &event).await,
             Job::New { pod, profile, note, at } => {
-                (Method::POST, events(&pod), self.event(&pod, &self.profiles[profile], note, at))
+                self.send_event(Method::POST, &events(&pod), &self.event(&pod, profile, &note, at)).await
             }
             Job::Repeat { pod, at, count } => {
                 let series = json!({"series": {"count": count.min(i32::MAX as u32), "lastObservedTime": micro_time()}});
-                (Method::PATCH, format!("{}/{}", events(&pod), paths::escape(&name(&pod, at))), series)
+                let path = format!("{}/{}", events(&pod), paths::escape(&name(&pod, at)));
+                self.send_event(Method::PATCH, &path, &series).await
             }
-        };
+        }
+        if self.window.is_full() {
+            tokio::time::sleep(YIELD_TO_BINDS).await;
+        } else if self.events.backlog.get() > LONG_BACKLOG && self.window.is_idle() {
+            self.pace.note_backlog(start.elapsed());
+        }
+    }
+
+    async fn send_event(&self, method: Method, path: &str, body: &(impl Serialize + Sync)) {
         // A conflict means that an earlier try landed. A patch may find its Event expired, or not yet written.
-        if let Err(error) = patiently(TRIES, || self.api.send(method.clone(), &path, &body)).await
+        if let Err(error) = patiently(TRIES, || self.api.send(method.clone(), path, body)).await
             && !matches!(error.code(), Some(404 | 409))
         {
             self.events.dropped.inc();

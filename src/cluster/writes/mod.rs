@@ -4,6 +4,7 @@ mod binder;
 mod claims;
 mod events;
 mod evictor;
+mod pace;
 mod statuses;
 mod window;
 
@@ -17,7 +18,9 @@ use super::{Api, Complaints, Extenders, Input};
 use crate::engine::{Action, Outcome};
 use crate::model::{Str, printable};
 use crate::telemetry::Metrics;
+use binder::Recalls;
 use events::{Events, Note};
+pub use pace::Pace;
 use statuses::Statuses;
 use window::Window;
 
@@ -32,7 +35,9 @@ pub struct Writer {
     metrics: Arc<Metrics>,
     complaints: Arc<Complaints>,
     profiles: Vec<Str>,
-    pub(super) window: Arc<Window>,
+    pub window: Arc<Window>,
+    pub pace: Arc<Pace>,
+    recalls: Recalls,
     chores: Semaphore,
     events: Events,
     statuses: Statuses,
@@ -53,34 +58,42 @@ impl Writer {
         complaints: Arc<Complaints>,
         profiles: Vec<Str>,
         window: usize,
-    ) -> Arc<Self> {
-        Arc::new(Self {
+    ) -> Self {
+        Self {
+            pace: Arc::default(),
+            recalls: Recalls::default(),
             window: Arc::new(Window::new(window, inputs.clone(), metrics.binds_in_flight.clone())),
             api,
             runtime: Handle::current(),
             inputs,
             extenders,
-            events: Events::new(&metrics),
+            events: Events::new(&metrics, &profiles),
             statuses: Statuses::new(&metrics),
             metrics,
             complaints,
             profiles,
             chores: Semaphore::new(MAX_CHORES),
-        })
+        }
     }
 
     /// Writes conditions and Events for as long as the process lives.
     pub async fn run(self: Arc<Self>) {
-        tokio::join!(self.write_events(), self.write_statuses());
+        // Without a connection to share, each of the first binds would make its own.
+        let connect = async { drop(self.api.get_bytes("/version").await) };
+        tokio::join!(connect, self.write_events(), self.write_statuses());
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.window.is_idle()
+            && self.events.backlog.get() + self.statuses.backlog.get() == 0
+            && self.chores.available_permits() == MAX_CHORES
     }
 
     /// Waits for binds in flight, then for what trails them.
     pub async fn drain(&self) {
         let mut quiet = 0;
         while quiet < 2 {
-            let is_idle =
-                self.window.is_idle() && self.events.backlog.get() + self.statuses.backlog.get() == 0;
-            quiet = if is_idle && self.chores.available_permits() == MAX_CHORES { quiet + 1 } else { 0 };
+            quiet = if self.is_idle() { quiet + 1 } else { 0 };
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
     }
@@ -94,7 +107,7 @@ impl Writer {
         let _ = self.inputs.send(Input::Outcome(Box::new(outcome))).await;
     }
 
-    pub(super) fn perform(self: &Arc<Self>, action: Action) {
+    pub fn perform(self: &Arc<Self>, action: Action) {
         let this = Arc::clone(self);
         macro_rules! spawn {
             ($task:expr) => {
@@ -104,9 +117,11 @@ impl Writer {
         match action {
             Action::Bind(placement) => {
                 self.statuses.cancel(&placement.pod);
+                self.recalls.expect(&placement.pod);
                 let place = self.window.enter(!self.extenders.binds(&placement.pod));
                 spawn!(place.during(this.bind(placement)));
             }
+            Action::Recall(pod) => self.recalls.recall(&pod),
             Action::Prepare(placement) => {
                 let place = self.window.enter(true);
                 spawn!(place.during(this.prepare(placement)));

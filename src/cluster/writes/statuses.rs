@@ -105,7 +105,7 @@ impl Writer {
                     self.statuses.finish(&pod, result.is_ok().then_some(&status));
                 });
             }
-            tokio::select! { Some(()) = running.next() => {}, () = self.statuses.arrived.notified() => {} }
+            tokio::select! { biased; Some(()) = running.next() => {}, () = self.statuses.arrived.notified() => {} }
         }
     }
 

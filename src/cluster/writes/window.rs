@@ -48,6 +48,11 @@ impl Window {
         has_room
     }
 
+    /// Whether pods are waiting for room, or were a moment ago.
+    pub fn is_full(&self) -> bool {
+        self.size >= 8 && self.taken.load(SeqCst) * 2 > self.size
+    }
+
     pub fn is_idle(&self) -> bool {
         self.unfinished.load(SeqCst) + self.delegated.load(SeqCst) == 0
     }

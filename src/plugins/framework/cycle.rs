@@ -10,7 +10,8 @@ use crate::state::{Counts, NodeSet, State};
 /// Limits that trade memory for speed. None of them can change a decision.
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning {
-    pub column_bytes: usize,
+    /// Sizes of pod whose scores are kept. Each takes a little over two bytes for every node.
+    pub max_columns: usize,
     pub tracker_bytes: usize,
     /// Past this many distinct raw scores, a plugin keeps one score for each node.
     pub max_cells: usize,
@@ -20,13 +21,13 @@ pub struct Tuning {
 
 impl Default for Tuning {
     fn default() -> Self {
-        Self { column_bytes: 256 << 20, tracker_bytes: 64 << 20, max_cells: 256, slot_gap: 0 }
+        Self { max_columns: 1024, tracker_bytes: 64 << 20, max_cells: 256, slot_gap: 0 }
     }
 }
 
 impl Tuning {
     /// Evicts constantly and spreads a few nodes over many chunks.
-    pub const TINY: Self = Self { column_bytes: 0, tracker_bytes: 600, max_cells: 2, slot_gap: 150 };
+    pub const TINY: Self = Self { max_columns: 2, tracker_bytes: 600, max_cells: 2, slot_gap: 150 };
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -74,7 +75,16 @@ impl<'a> Cycle<'a> {
         tuning: &'a Tuning,
         stopwatch: &'a Stopwatch,
     ) -> Self {
-        Self { state, profile, pod, spread, tuning, stopwatch, admitted: OnceCell::new(), covering_terms: OnceCell::new() }
+        Self {
+            state,
+            profile,
+            pod,
+            spread,
+            tuning,
+            stopwatch,
+            admitted: OnceCell::new(),
+            covering_terms: OnceCell::new(),
+        }
     }
 
     /// The nodes that the pod's selector and required node affinity admit.

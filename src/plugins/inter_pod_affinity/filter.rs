@@ -24,9 +24,9 @@ struct Affinity<'a> {
 
 pub fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
     let (own, matches) = (&cycle.pod.pod_affinity, &cycle.state.matches);
-    let existing =
-        cycle.covering_terms().iter().filter(|(term, _)| term.kind == TermKind::AntiAffinity);
-    let repellers: Counted = existing.map(|(term, owners)| (&**term, by_domain(cycle, term, owners))).collect();
+    let existing = cycle.covering_terms().iter().filter(|(term, _)| term.kind == TermKind::AntiAffinity);
+    let repellers: Counted =
+        existing.map(|(term, owners)| (&**term, by_domain(cycle, term, owners))).collect();
     let counted = |term: &'a AffinityTerm, query| (term, by_domain(cycle, term, &matches.counts(query)));
     let avoided: Counted =
         own.of_kind(TermKind::AntiAffinity).map(|term| counted(term, &term.when_incoming)).collect();

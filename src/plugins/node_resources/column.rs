@@ -7,11 +7,11 @@ use super::kernel::{Batch, Word, score_batch};
 use super::{Needs, Scorer};
 use crate::config::{Plugin, Profile};
 use crate::model::{Demand, Interned, Map};
+use crate::plugins::Cycle;
 use crate::state::{NodeSet, Nodes, Slot, WORD, bits, vectorised};
 
 /// Words under one entry of the top level of maxima.
 const BLOCK: usize = 64;
-const MAX_COLUMNS: usize = 1024;
 /// Fewer changed nodes than this are scored one at a time.
 const WORTH_A_BATCH: usize = 8;
 
@@ -54,7 +54,13 @@ impl Source<'_> {
 
     /// Scores a batch, of which `live` exist and `slot_of` names each. Returns those where the pod fits.
     #[inline(always)]
-    fn score_all(&self, batch: impl Batch, live: u64, slot_of: impl Fn(usize) -> Slot, scores: &mut [i16; WORD]) -> u64 {
+    fn score_all(
+        &self,
+        batch: impl Batch,
+        live: u64,
+        slot_of: impl Fn(usize) -> Slot,
+        scores: &mut [i16; WORD],
+    ) -> u64 {
         let mut fitting = live;
         for need in &self.needs.0 {
             fitting &= !need.unmet(batch);
@@ -155,14 +161,8 @@ impl Column {
         self.block_max = self.word_max.chunks(BLOCK).map(highest).collect();
     }
 
+    /// Takes up to 64 nodes. Each pass is free of branches on what it reads, so its cache misses overlap.
     fn repair(&mut self, source: &Source<'_>, slots: &[Slot]) {
-        if slots.len() < WORTH_A_BATCH {
-            for slot in slots.iter().copied() {
-                let fits = source.live.contains(slot) && source.needs.are_met(slot);
-                self.store(slot, if fits { source.score(slot) } else { 0 });
-            }
-            return;
-        }
         vectorised(
             #[inline(always)]
             || {
@@ -170,30 +170,31 @@ impl Column {
                 for (bit, slot) in slots.iter().enumerate() {
                     live |= u64::from(source.live.contains(*slot)) << bit;
                 }
-                source.score_all(slots, live, |bit| slots[bit], &mut scores);
+                if slots.len() >= WORTH_A_BATCH {
+                    source.score_all(slots, live, |bit| slots[bit], &mut scores);
+                } else {
+                    let fitting = bits(live).filter(|bit| source.needs.are_met(slots[*bit]));
+                    fitting.for_each(|bit| scores[bit] = source.score(slots[bit]));
+                }
                 for (slot, score) in slots.iter().zip(scores) {
-                    self.store(*slot, score);
+                    self.scores[slot / WORD][slot % WORD] = score;
+                    let fitting = self.fitting.word_mut(slot / WORD);
+                    *fitting = *fitting & !(1 << (slot % WORD)) | u64::from(score != 0) << (slot % WORD);
+                }
+                for word in slots.iter().map(|slot| slot / WORD) {
+                    self.word_max[word] = highest(&self.scores[word]);
+                }
+                let mut done = 0u64;
+                for block in slots.iter().map(|slot| slot / WORD / BLOCK) {
+                    let mark = 1u64.unbounded_shl(block as u32);
+                    if done & mark == 0 {
+                        self.block_max[block] =
+                            highest(self.word_max.chunks(BLOCK).nth(block).unwrap_or_default());
+                        done |= mark;
+                    }
                 }
             },
         );
-    }
-
-    #[inline(always)]
-    fn store(&mut self, slot: Slot, new: i16) {
-        let word = slot / WORD;
-        let Some(scores) = self.scores.get_mut(word) else { return };
-        let old = std::mem::replace(&mut scores[slot % WORD], new);
-        if (old == 0) != (new == 0) {
-            self.fitting.set(slot, new != 0);
-        }
-        let old_max = self.word_max[word];
-        if new > old_max || old == old_max {
-            self.word_max[word] = highest(scores);
-            if self.word_max[word] != old_max {
-                let block = word / BLOCK;
-                self.block_max[block] = highest(self.word_max.chunks(BLOCK).nth(block).unwrap_or_default());
-            }
-        }
     }
 }
 
@@ -202,19 +203,13 @@ impl Column {
 pub struct Columns(Map<(usize, Interned<Demand>), Column>);
 
 impl Columns {
-    /// The column for this demand, brought up to date.
-    pub fn refresh(
-        &mut self,
-        nodes: &Nodes,
-        (index, profile): (usize, &Profile),
-        demand: &Interned<Demand>,
-        budget: usize,
-    ) -> &Column {
+    /// The column for the cycle's pod, brought up to date. `index` is its profile's.
+    pub fn refresh(&mut self, cycle: &Cycle<'_>, index: usize) -> &Column {
+        let (nodes, profile, demand) = (&cycle.state.nodes, cycle.profile, &cycle.pod.demand);
         let key = (index, demand.clone());
         let words = nodes.live().words().len();
-        let capacity = (budget / (words * (2 * WORD + 10) + 1)).clamp(2, MAX_COLUMNS);
         let mut spare = None;
-        if self.0.len() >= capacity && !self.0.contains_key(&key) {
+        if self.0.len() >= cycle.tuning.max_columns && !self.0.contains_key(&key) {
             // Of a few, evict the stalest. Strict LRU would miss every time on a rotation longer than the cache.
             let stalest =
                 self.0.iter().take(4).min_by_key(|(_, column)| column.position).map(|(key, _)| key.clone());
@@ -237,8 +232,9 @@ impl Columns {
             column.position.filter(|_| column.scores.len() == words).and_then(|at| nodes.log().since(at));
         match changed {
             Some(slots) => {
-slots.collect::<SmallVec<[Slot; WORD]>>().chunks(WORD).for_each(|slots| column.repair(&source, slots))
-}
+                let slots: SmallVec<[Slot; WORD]> = slots.filter(|slot| slot / WORD < words).collect();
+                slots.chunks(WORD).for_each(|slots| column.repair(&source, slots));
+            }
             None => column.rebuild(&source),
         }
         (column.position, column.unit) = (Some(nodes.log().position()), unit);

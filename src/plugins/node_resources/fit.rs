@@ -33,7 +33,8 @@ impl Need<'_> {
 
     #[inline(always)]
     fn mask(&self, batch: impl Batch, test: impl Fn(i64, i64) -> bool) -> u64 {
-        let (allocatable, requested) = (batch.read(&self.account.allocatable), batch.read(&self.account.requested));
+        let (allocatable, requested) =
+            (batch.read(&self.account.allocatable), batch.read(&self.account.requested));
         let (allocatable, requested) = (allocatable.borrow(), requested.borrow());
         let mut mask = 0;
         for bit in 0..WORD {

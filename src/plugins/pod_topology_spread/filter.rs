@@ -47,7 +47,8 @@ pub fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
         let domains = topology.domains_among(&compared);
         let mut histogram = counts.histogram();
         histogram.push((0, domains - histogram.iter().map(|(_, occupied)| occupied).sum::<usize>()));
-        let candidates = histogram.iter().flat_map(|(count, times)| std::iter::repeat_n(*count, 2.min(*times)));
+        let candidates =
+            histogram.iter().flat_map(|(count, times)| std::iter::repeat_n(*count, 2.min(*times)));
         let lowest = candidates.fold([i64::MAX; 2], |[a, b], n| [a.min(n), b.min(a.max(n))]);
         let counts_self = cycle.state.matches.covers(&constraint.pods, cycle.pod);
         let has_enough_domains = domains >= constraint.min_domains.max(1);

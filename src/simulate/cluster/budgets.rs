@@ -35,8 +35,7 @@ impl Cluster {
             if manifest.value["status"]["disruptionsAllowed"].is_null() {
                 let (state, spec) = (self.engine.state(), &manifest.value["spec"]);
                 let query = PodQuery::in_namespace(&budget.key.namespace, budget.selector.clone(), true);
-                let healthy: i64 =
-                    state.matches.counts(&Interned::new(query)).total();
+                let healthy: i64 = state.matches.counts(&Interned::new(query)).total();
                 let expected = healthy + self.waiting.iter().filter(|pod| budget.covers(pod)).count() as i64;
                 let (least, most_gone) =
                     (scaled(spec, "minAvailable", expected), scaled(spec, "maxUnavailable", expected));

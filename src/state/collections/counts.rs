@@ -122,7 +122,8 @@ mod tests {
     #[test]
     fn agrees_with_plain_numbers_whether_sparse_or_dense() {
         for (seed, stride) in [(1, 1), (2, 7), (3, 500)] {
-            let (mut rng, mut counts, mut plain) = (fastrand::Rng::with_seed(seed), Counts::default(), [0; 90]);
+            let (mut rng, mut counts, mut plain) =
+                (fastrand::Rng::with_seed(seed), Counts::default(), [0; 90]);
             for _ in 0..600 {
                 let (at, by) = (rng.usize(..plain.len()), rng.i64(-4..6));
                 plain[at] = (plain[at] + by).max(0);

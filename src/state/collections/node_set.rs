@@ -139,15 +139,20 @@ impl NodeSet {
         self.0.extend_from_slice(other.0.get(self.0.len()..).unwrap_or_default());
     }
 
+    #[inline(always)]
+    fn combined(&self, other: &Self, combine: impl Fn(u64, u64) -> u64) -> Self {
+        let mut words = Vec::with_capacity(self.0.len());
+        vectorised!(words.extend(self.0.iter().zip(&other.0).map(|(a, b)| combine(*a, *b))));
+        Self(words)
+    }
+
     pub fn and(&self, other: &Self) -> Self {
-        let mut both = self.clone();
-        both.intersect(other);
-        both
+        self.combined(other, |a, b| a & b)
     }
 
     pub fn minus(&self, other: &Self) -> Self {
-        let mut rest = self.clone();
-        rest.subtract(other);
+        let mut rest = self.combined(other, |a, b| a & !b);
+        rest.0.extend_from_slice(&self.0[rest.0.len()..]);
         rest
     }
 }

@@ -141,13 +141,17 @@ impl SlotSet {
     }
 
     pub fn to_set(&self) -> NodeSet {
-        self.dense().cloned().unwrap_or_else(|| self.listed().iter().rev().map(|slot| *slot as Slot).collect())
+        self.dense()
+            .cloned()
+            .unwrap_or_else(|| self.listed().iter().rev().map(|slot| *slot as Slot).collect())
     }
 }
 
 impl PartialEq for SlotSet {
     fn eq(&self, other: &Self) -> bool {
         self.len() == other.len()
-            && other.dense().map_or_else(|| self.iter().eq(other.iter()), |set| self.count_in(set) == self.len())
+            && other
+                .dense()
+                .map_or_else(|| self.iter().eq(other.iter()), |set| self.count_in(set) == self.len())
     }
 }

@@ -1,0 +1,293 @@
+//! The engine and the writer against a model API server that delays each watch separately, relists, refuses,
+//! loses and delays requests, and crashes the scheduler, all from a seed. `WORLD_SEEDS` and `WORLD_STEPS`
+//! make a longer run, `WORLD_FIRST_SEED` replays one, and `WORLD_TRACE=1` prints what happens in it.
+
+mod promises;
+mod scheduler;
+mod server;
+mod users;
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use kube_berth::model::{Change, Kind, hash_of};
+
+use crate::support::random::Random;
+use crate::support::size;
+use promises::Account;
+use scheduler::{Caller, Scheduler};
+use server::{Request, Server};
+
+/// The real server's limit on a request.
+const REQUEST_LIMIT: Duration = Duration::from_secs(60);
+const STEPS_BETWEEN_RECOVERIES: u64 = 250;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Mode {
+    Scores,
+    Preemption,
+    Claims,
+}
+
+/// A request on its way to the server.
+struct Call {
+    request: Request,
+    /// `None` once the scheduler has been told that it failed.
+    caller: Option<Caller>,
+    due: Duration,
+    expiry: Duration,
+    /// Its sender has crashed.
+    is_orphan: bool,
+}
+
+/// Shows that a run did what it was meant to.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+struct Tally {
+    binds: usize,
+    binds_with_claims: usize,
+    evictions: usize,
+    late_writes: usize,
+    /// A hash of every request that was answered, in order.
+    history: u64,
+}
+
+struct World {
+    mode: Mode,
+    random: Random,
+    server: Server,
+    scheduler: Scheduler,
+    account: Account,
+    calls: Vec<Call>,
+    now: Duration,
+    tally: Tally,
+    is_tracing: bool,
+}
+
+impl World {
+    fn new(seed: u64, mode: Mode, tally: Tally) -> Self {
+        let (server, account, calls, now) = Default::default();
+        let (random, scheduler, is_tracing) =
+            (Random::new(seed), Scheduler::start(seed), size("WORLD_TRACE", 0) > 0);
+        let mut world = Self { mode, random, server, scheduler, account, calls, now, tally, is_tracing };
+        world.found_cluster();
+        world
+    }
+
+    fn trace(&self, line: impl FnOnce() -> String) {
+        if self.is_tracing {
+            println!("{:8.1} {}", self.now.as_secs_f64(), line());
+        }
+    }
+
+    fn dispatch(&mut self) {
+        for action in self.scheduler.engine.take_actions().collect::<Vec<_>>() {
+            self.trace(|| format!("action {action:?}"));
+            self.check_action(&action);
+            self.scheduler.writer.perform(action);
+        }
+    }
+
+    fn tell(&mut self, change: Change) {
+        self.trace(|| format!("watch {change:?}"));
+        self.account.tell(&change);
+        self.scheduler.engine.apply(change, self.now);
+        self.dispatch();
+    }
+
+    fn deliver(&mut self, kind: Kind) -> bool {
+        self.server
+            .watches
+            .get_mut(&kind)
+            .and_then(VecDeque::pop_front)
+            .map(|change| self.tell(change))
+            .is_some()
+    }
+
+    fn relist(&mut self, kind: Kind) {
+        self.server.list(kind).into_iter().for_each(|change| self.tell(change));
+    }
+
+    /// Bindings outlive their sender. Nothing can fence a dead process's other writes either, so the
+    /// promises cover only those that land before its successor lists.
+    fn crash(&mut self) {
+        self.trace(|| "crash".into());
+        for call in self.calls.extract_if(.., |call| call.request.binds().is_none()).collect::<Vec<_>>() {
+            if self.random.chance(50) {
+                self.serve(call);
+            }
+        }
+        self.calls.iter_mut().for_each(|call| call.is_orphan = true);
+        (self.scheduler, self.account) = (Scheduler::start(self.random.rng.u64(..)), Account::default());
+        let mut kinds = Kind::ALL.to_vec();
+        self.random.rng.shuffle(&mut kinds);
+        kinds.into_iter().for_each(|kind| self.relist(kind));
+    }
+
+    fn schedule(&mut self) -> bool {
+        self.scheduler.engine.tick(self.now);
+        self.dispatch();
+        let has_tried = self.scheduler.writer.window.has_room()
+            && self.scheduler.engine.schedule_next(self.now).is_some();
+        self.dispatch();
+        has_tried
+    }
+
+    fn pass_time(&mut self, time: Duration) {
+        let expiry = self.now + REQUEST_LIMIT;
+        self.scheduler.run_for(time);
+        self.now += time;
+        let sent = self.scheduler.requests.try_iter();
+        self.calls.extend(sent.map(|(request, caller)| Call {
+            request,
+            caller: Some(caller),
+            due: self.now,
+            expiry,
+            is_orphan: false,
+        }));
+        self.calls.retain(|call| call.expiry > self.now);
+    }
+
+    fn conclude(&mut self) -> bool {
+        let Some(outcome) = self.scheduler.next_outcome() else { return false };
+        self.trace(|| format!("outcome {outcome:?}"));
+        self.check_outcome(&outcome);
+        self.scheduler.engine.conclude(outcome, self.now);
+        self.dispatch();
+        true
+    }
+
+    fn serve(&mut self, Call { request, caller, is_orphan, .. }: Call) {
+        let answer = self.server.answer(&request);
+        let Request { method, key, part, body, .. } = &request;
+        self.trace(|| {
+            format!("{method} {key} {part} {body}: {:?}, heard: {}", answer.as_ref().err(), caller.is_some())
+        });
+        self.tally.history = hash_of((self.tally.history, self.now, method, key, answer.as_ref().err()));
+        if answer.is_ok() && !is_orphan {
+            self.check_write(&request);
+            self.tally.late_writes += usize::from(caller.is_none() && method != "GET");
+        }
+        caller.into_iter().zip([answer]).for_each(|(caller, answer)| drop(caller.send(answer)));
+    }
+
+    /// Takes one request that is due, and gives it a fault `percent` of the time.
+    fn answer(&mut self, percent: u32) -> bool {
+        let due: Vec<_> = (0..self.calls.len()).filter(|at| self.calls[*at].due <= self.now).collect();
+        let Some(at) = self.random.rng.choice(due) else { return false };
+        let mut call = self.calls.remove(at);
+        let Some(caller) = call.caller.take_if(|_| self.random.chance(percent)) else {
+            self.serve(call);
+            return true;
+        };
+        let code = self.random.pick(&[None, None, Some(500), Some(504), Some(503), Some(429), Some(403)]);
+        self.trace(|| {
+            format!("fault {code:?} for {} {} {}", call.request.method, call.request.key, call.request.part)
+        });
+        code.into_iter().zip([caller]).for_each(|(code, caller)| drop(caller.send(Err(code))));
+        // Only a refusal says what became of the request.
+        match self.random.rng.u32(..3) {
+            _ if code.is_some_and(|code| code < 500) => {}
+            0 => self.serve(call),
+            1 => self
+                .calls
+                .push(Call { due: self.now + REQUEST_LIMIT.mul_f64(self.random.rng.f64().powi(2)), ..call }),
+            _ => {}
+        }
+        true
+    }
+
+    fn step(&mut self, fault_percent: u32) {
+        let most = if self.random.rng.u32(..300) == 0 { 50_000 } else { 400 };
+        let time = Duration::from_millis(self.random.rng.u64(1..most));
+        self.pass_time(time);
+        let waiting = self.server.watches.iter().filter(|(_, changes)| !changes.is_empty());
+        let kind =
+            self.random.rng.choice(waiting.map(|(kind, _)| *kind).collect::<Vec<_>>()).unwrap_or(Kind::Pod);
+        match self.random.rng.u32(..400) {
+            0 => self.crash(),
+            1..5 => self.relist(kind),
+            5..75 => self.disturb(),
+            75..90 => self.run_controllers(true),
+            90..130 => (0..2).for_each(|_| _ = self.deliver(kind)),
+            130..180 => (0..3).for_each(|_| _ = self.deliver(Kind::Pod)),
+            180..255 => _ = self.schedule(),
+            255..345 => (0..4).for_each(|_| _ = self.answer(fault_percent)),
+            345..380 => (0..4).for_each(|_| _ = self.conclude()),
+            _ if self.mode == Mode::Scores => self.probe(),
+            _ => _ = self.schedule(),
+        }
+        self.check_step();
+    }
+
+    /// Stops the faults, and runs until nothing has happened for longer than any backoff.
+    fn recover(&mut self) {
+        self.trace(|| "recovery".into());
+        let mut idle_rounds = 0;
+        for _ in 0..5000 {
+            self.finish_terminating();
+            self.run_controllers(false);
+            let mut is_busy = false;
+            while self.answer(0) | self.conclude() | Kind::ALL.iter().any(|kind| self.deliver(*kind)) {
+                is_busy = true;
+            }
+            is_busy |= self.schedule();
+            self.pass_time(Duration::from_millis(if is_busy { 1 } else { 11_000 }));
+            self.check_step();
+            idle_rounds = if is_busy || !self.calls.is_empty() || self.scheduler.is_writing() {
+                0
+            } else {
+                idle_rounds + 1
+            };
+            if idle_rounds == 3 {
+                return self.check_at_rest();
+            }
+        }
+        panic!("the scheduler never came to rest");
+    }
+}
+
+fn run(mode: Mode, seeds: u64) -> Tally {
+    let first = size("WORLD_FIRST_SEED", 0);
+    (first..first + seeds).fold(Tally::default(), |tally, seed| {
+        let outcome = std::panic::catch_unwind(|| {
+            let mut world = World::new(seed, mode, tally);
+            for step in 1..=size("WORLD_STEPS", 1000) {
+                world.step([10, 30, 60][(seed + step / STEPS_BETWEEN_RECOVERIES) as usize % 3]);
+                if step.is_multiple_of(STEPS_BETWEEN_RECOVERIES) {
+                    world.recover();
+                }
+            }
+            world.tally
+        });
+        outcome.unwrap_or_else(|_| panic!("replay with WORLD_FIRST_SEED={seed} WORLD_SEEDS=1"))
+    })
+}
+
+fn run_share(mode: Mode) -> Tally {
+    let tally = run(mode, size("WORLD_SEEDS", 30));
+    println!("{tally:?}");
+    assert!(tally.binds > 0 && tally.late_writes > 0);
+    tally
+}
+
+#[test]
+fn every_placement_is_a_best_one_for_what_the_scheduler_was_told() {
+    run_share(Mode::Scores);
+}
+
+#[test]
+fn preemption_evicts_only_for_pods_that_need_the_room() {
+    assert!(run_share(Mode::Preemption).evictions > 0);
+}
+
+#[test]
+fn no_volume_or_device_is_given_out_twice() {
+    assert!(run_share(Mode::Claims).binds_with_claims > 0);
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    for mode in [Mode::Preemption, Mode::Claims] {
+        assert_eq!(run(mode, 2), run(mode, 2));
+    }
+}

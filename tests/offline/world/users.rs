@@ -1,0 +1,140 @@
+//! What users, kubelets and controllers do to the cluster.
+
+use kube_berth::model::{Key, Kind, PodDeviceClaim, items};
+use serde_json::{Value, json};
+
+use super::server::terminating;
+use super::{Mode, World};
+use crate::support::client::{name, text};
+use crate::support::objects::*;
+use crate::support::random::NAMESPACES;
+
+const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+
+impl World {
+    pub(super) fn found_cluster(&mut self) {
+        (0..6).for_each(|_| self.add_node());
+        self.server.put(device_class("gpu", "true"));
+        self.server.put(storage_class("local", "kubernetes.io/no-provisioner"));
+        self.server.put(storage_class("cloud", "disk.example.com"));
+    }
+
+    fn add_node(&mut self) {
+        let node = self.server.put(self.random.node(true));
+        if self.mode == Mode::Claims {
+            self.server.put(gpus(name(&node), 1));
+            self.server.put(local_volume(name(&node), name(&node)));
+        }
+    }
+
+    fn any(&mut self, kind: Kind) -> Option<(Key, Value)> {
+        let all: Vec<_> = self.server.all(kind).collect();
+        self.random.rng.choice(all).map(|(key, object)| (key.clone(), object.clone()))
+    }
+
+    /// A few pods share a claim.
+    fn claim_for(&mut self, pod: Value) -> Value {
+        let (fresh, class) = (self.random.name("claim"), self.random.pick(&["local", "local", "cloud"]));
+        let (kind, claim, uses): (_, _, fn(&str) -> Value) = match self.random.chance(50) {
+            true => (Kind::ResourceClaim, device_claim(&fresh), uses_device),
+            false => (Kind::PersistentVolumeClaim, volume_claim(&fresh, class), uses_volume),
+        };
+        let shared = self.any(kind).filter(|_| self.random.chance(20));
+        let claim = shared.map_or_else(|| self.server.put(claim), |(_, claim)| claim);
+        pod.with(json!({"metadata": {"namespace": "default"}})).with(uses(name(&claim)))
+    }
+
+    fn new_pod(&mut self) -> Value {
+        let is_plain = self.random.chance(if self.mode == Mode::Claims { 80 } else { 40 });
+        let pod = if is_plain { self.random.plain_pod() } else { self.random.pod() };
+        if self.mode == Mode::Preemption { self.random.prioritised(pod) } else { pod }
+    }
+
+    pub(super) fn disturb(&mut self) {
+        let (pods, nodes) = (self.server.truth.pods().count(), self.server.truth.nodes().count());
+        let manifest = match (self.random.rng.u32(..24), self.any(Kind::Pod)) {
+            (0..7, _) if pods < 20 && self.mode == Mode::Claims => {
+                let pod = self.new_pod();
+                self.claim_for(pod)
+            }
+            (0..9, _) if pods < if self.mode == Mode::Claims { 20 } else { 30 } => self.new_pod(),
+            (0..11, Some((key, _))) => return self.server.delete(Kind::Pod, &key),
+            (11, Some((_, pod))) => pod.with(terminating()),
+            (12, Some((_, mut pod))) => {
+                pod["metadata"]["labels"] = self.new_pod()["metadata"]["labels"].take();
+                pod
+            }
+            (13, Some((key, _))) => {
+                self.new_pod().with(json!({"metadata": {"name": key.name, "namespace": key.namespace}}))
+            }
+            (14..16, _) => {
+                let pod = self.new_pod();
+                self.random.running(pod)
+            }
+            (16, _) => return self.server.delete(Kind::Node, &Key::global(self.random.any_node())),
+            (17, _) if nodes < 8 => return self.add_node(),
+            (18..20, _) if nodes < 10 => {
+                let name = self.random.any_node();
+                self.random.reshape(&json!({"metadata": {"name": name}}))
+            }
+            (20, _) => {
+                let name = self.random.pick(&NAMESPACES);
+                self.random.namespace(name)
+            }
+            (21, _) => self.random.grouping(),
+            (22, _) => self.random.budget(),
+            _ => return,
+        };
+        self.server.put(manifest);
+    }
+
+    /// One round of the volume binder, a provisioner, the claim controller and the garbage collector.
+    pub(super) fn run_controllers(&mut self, may_fail: bool) {
+        let all = |world: &Self, kind| -> Vec<_> {
+            world.server.all(kind).map(|(key, object)| (key.clone(), object.clone())).collect()
+        };
+        let pods: Vec<_> = self.server.truth.pods().cloned().collect();
+        for (key, claim) in all(self, Kind::PersistentVolumeClaim) {
+            let node = &claim["metadata"]["annotations"][SELECTED_NODE];
+            if !pods.iter().any(|pod| pod.volume_claims().any(|(used, _)| used == key)) {
+                self.server.delete(Kind::PersistentVolumeClaim, &key);
+            } else if node.is_string() && claim["spec"]["volumeName"].is_null() {
+                let has_node = self.server.get(Kind::Node, &Key::global(text(node))).is_some();
+                let spec = json!({"storageClassName": "cloud", "claimRef": {"namespace": "default", "name": key.name, "uid": claim["metadata"]["uid"]}});
+                self.server.put(match has_node && !(may_fail && self.random.chance(20)) {
+                    true => local_volume(&key.name, text(node)).with(json!({"spec": spec})),
+                    false => claim.with(json!({"metadata": {"annotations": {SELECTED_NODE: null}}})),
+                });
+            }
+        }
+        for (key, volume) in all(self, Kind::PersistentVolume) {
+            let Some(holder) = volume["spec"]["claimRef"]["name"].as_str() else { continue };
+            let bound = json!({"metadata": {"annotations": {"pv.kubernetes.io/bind-completed": "yes"}}, "spec": {"volumeName": key.name}});
+            match self.server.get(Kind::PersistentVolumeClaim, &Key::new("default", holder)).cloned() {
+                Some(claim) => drop(self.server.put(claim.with(bound))),
+                None if volume["spec"]["storageClassName"] == "cloud" => {
+                    self.server.delete(Kind::PersistentVolume, &key)
+                }
+                None => drop(self.server.put(volume.with(json!({"spec": {"claimRef": null}})))),
+            }
+        }
+        for (key, claim) in all(self, Kind::ResourceClaim) {
+            let consumers: Vec<_> = items(&claim["status"]["reservedFor"]).collect();
+            let living: Vec<_> = consumers
+                .iter()
+                .filter(|consumer| pods.iter().any(|pod| consumer["uid"] == *pod.uid))
+                .collect();
+            if !pods.iter().any(|pod| pod.device_claims.contains(&PodDeviceClaim::Named(key.name.clone()))) {
+                self.server.delete(Kind::ResourceClaim, &key);
+            } else if living.len() < consumers.len() {
+                let status = if living.is_empty() { Value::Null } else { json!({"reservedFor": living}) };
+                self.server.put(claim.clone().with(json!({"status": status})));
+            }
+        }
+    }
+
+    pub(super) fn finish_terminating(&mut self) {
+        let leaving = self.server.truth.pods().filter(|pod| pod.is_terminating).map(|pod| pod.key.clone());
+        leaving.collect::<Vec<_>>().iter().for_each(|key| self.server.delete(Kind::Pod, key));
+    }
+}
