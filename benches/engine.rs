@@ -92,6 +92,11 @@ fn write_claims(engine: &mut Engine, placement: Placement) {
 
 /// Pods a second. Snapshots go to a reader twice as often as in production.
 fn rate(engine: &mut Engine, pods: Vec<Pod>) -> f64 {
+    rate_amid(engine, pods, |_, _| {})
+}
+
+/// `disturb` runs before each pod, and its time counts.
+fn rate_amid(engine: &mut Engine, pods: Vec<Pod>, disturb: impl Fn(&mut Engine, usize)) -> f64 {
     let (count, (snapshots, received)) = (pods.len(), sync_channel::<State>(1));
     let reader = std::thread::spawn(move || {
         received
@@ -108,6 +113,7 @@ fn rate(engine: &mut Engine, pods: Vec<Pod>) -> f64 {
             next_snapshot += Duration::from_millis(500);
             let _ = snapshots.try_send(engine.state().clone());
         }
+        disturb(engine, index);
         add(engine, pod);
         engine.schedule_next(NOW);
         while let Some(action) = actions.pop().or_else(|| {
@@ -154,6 +160,23 @@ fn check(engine: &Engine) {
     }
 }
 
+/// A loaded cluster, and the replicas to place on it.
+fn backlog(
+    workload: &str,
+    nodes: usize,
+    running: usize,
+    count: usize,
+    apps: usize,
+    edit: fn(Value, usize) -> Value,
+) -> (Engine, Vec<Pod>) {
+    let mut engine = cluster(nodes);
+    let models: Vec<_> =
+        (0..apps).map(|app| decode_pod(&edit(replica(workload, app, "model"), app))).collect();
+    (0..apps).filter_map(|app| service(workload, app)).for_each(|service| upsert(&mut engine, &service));
+    load(&mut engine, &models, running);
+    (engine, (0..count).map(|index| named(&models[index % apps], format!("new-{index}"))).collect())
+}
+
 fn replicas(
     workload: &str,
     nodes: usize,
@@ -162,17 +185,37 @@ fn replicas(
     apps: usize,
     edit: fn(Value, usize) -> Value,
 ) -> f64 {
-    let mut engine = cluster(nodes);
-    let models: Vec<_> =
-        (0..apps).map(|app| decode_pod(&edit(replica(workload, app, "model"), app))).collect();
-    (0..apps).filter_map(|app| service(workload, app)).for_each(|service| upsert(&mut engine, &service));
-    load(&mut engine, &models, running);
-    let rate = rate(
-        &mut engine,
-        (0..count).map(|index| named(&models[index % apps], format!("new-{index}"))).collect(),
-    );
+    let (mut engine, pods) = backlog(workload, nodes, running, count, apps, edit);
+    let rate = rate(&mut engine, pods);
     check(&engine);
     rate
+}
+
+fn mix_amid(disturb: fn(&mut Engine, usize)) -> f64 {
+    let (mut engine, pods) = backlog("mix", 5000, 150_000, 50_000, APPS, same);
+    let rate = rate_amid(&mut engine, pods, disturb);
+    check(&engine);
+    rate
+}
+
+fn move_a_node_to_another_zone(engine: &mut Engine, index: usize) {
+    let node = Node::clone(engine.state().nodes.named(&format!("node-{}", index % 5000)).unwrap());
+    let zone = (ZONE.into(), format!("zone-{}", (index + 1) % 3).into());
+    let labels = node.labels.iter().cloned().chain([zone]).collect();
+    engine.apply(Change::Upsert(Object::Node(Arc::new(Node { labels, ..node }))), NOW);
+}
+
+/// Every object arrives again as a fresh copy, halfway through.
+fn relist(engine: &mut Engine, index: usize) {
+    if index != 25_000 {
+        return;
+    }
+    let state = engine.state().clone();
+    let nodes = state.nodes.iter().map(|(_, node)| Object::Node(Arc::new(Node::clone(node))));
+    let pods = state.pods().values().map(|record| Object::Pod(Arc::new(Pod::clone(&record.pod))));
+    let ends =
+        [Kind::Node, Kind::Pod].map(|kind| Change::Retain(kind, state.keys(kind).into_iter().collect()));
+    nodes.chain(pods).map(Change::Upsert).chain(ends).for_each(|change| engine.apply(change, NOW));
 }
 
 fn same(pod: Value, _: usize) -> Value {
@@ -197,12 +240,12 @@ fn counts_every_pod(mut pod: Value, _: usize) -> Value {
     pod
 }
 
-fn all_different(running: usize) -> f64 {
+fn all_different() -> f64 {
     let mut engine = cluster(5000);
     load(
         &mut engine,
         &(0..APPS).map(|app| decode_pod(&replica("mix", app, "model"))).collect::<Vec<_>>(),
-        running,
+        150_000,
     );
     let pods = (APPS..APPS + 20_000)
         .map(|app| Pod::clone(&decode_pod(&own_size(replica("mix", app, &format!("new-{app}")), app))));
@@ -280,23 +323,20 @@ fn main() {
             String::new(),
         ]);
         report("a million nodes, each application its own size", None, || {
-            replicas("plain", 1_000_000, 1_000_000, 3000, APPS, own_size)
+            replicas("plain", 1_000_000, 1_000_000, 200_000, APPS, own_size)
         });
     }
-    for workload in ["plain", "anti-affinity", "spread"] {
-        report(&format!("50,000 running: {workload}"), Some(20_000.0), || {
-            replicas(workload, 5000, 50_000, 50_000, APPS, same)
-        });
-    }
-    report("50,000 running: all different", Some(5000.0), || all_different(50_000));
     for workload in WORKLOADS {
         report(&format!("150,000 running: {workload}"), Some(100_000.0), || {
             replicas(workload, 5000, 150_000, 50_000, APPS, same)
         });
     }
-    report("150,000 running: all different", Some(20_000.0), || all_different(150_000));
+    report("150,000 running: all different", Some(20_000.0), all_different);
     report("cliff: each application its own size", None, || {
         replicas("mix", 5000, 150_000, 50_000, APPS, own_size)
+    });
+    report("cliff: more sizes than the cache holds", None, || {
+        replicas("mix", 5000, 150_000, 50_000, 5000, own_size)
     });
     report("cliff: 20,000 applications", None, || replicas("mix", 5000, 150_000, 50_000, 20_000, same));
     report("cliff: 5,000 namespaces with the same labels", None, || {
@@ -305,6 +345,8 @@ fn main() {
     report("cliff: a selector that matches every pod", None, || {
         replicas("spread", 5000, 150_000, 10_000, APPS, counts_every_pod)
     });
+    report("cliff: a node relabelled before every pod", None, || mix_amid(move_a_node_to_another_zone));
+    report("cliff: a full relist among 50,000 pods", None, || mix_amid(relist));
     report("preemption on full nodes", Some(500.0), || preemption(10));
     report("preemption impossible: an ordinary failure", None, || preemption(0));
     let volumes = (0..20_000)

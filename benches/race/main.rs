@@ -4,6 +4,7 @@
 mod common;
 mod formats;
 mod lap;
+mod rivalry;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
@@ -184,6 +185,9 @@ fn main() {
     let (nodes, backlog, parked) = if is_quick() { (500, 500, 500) } else { (5000, 3000, 10_000) };
     if is_wanted("preemption") {
         preemption(if is_quick() { 100 } else { 500 });
+    }
+    if is_wanted("beside") {
+        rivalry::compare(if is_quick() { 4 } else { 20 });
     }
     if !WORKLOADS.iter().chain(&["heavy", "settings", "formats", "latency"]).any(|name| is_wanted(name)) {
         return;

@@ -51,7 +51,11 @@ impl Engine {
             self.reserve_volumes(&placement, true);
             self.reserve_devices(&placement, true);
             self.actions.push(Action::Prepare(placement.clone()));
-            self.unsettled.insert(pod.uid.clone(), Unsettled { placement, deadline: None });
+            // A restore of etcd can bring a pod back while the writes of its former life are under way.
+            let former = self.unsettled.insert(pod.uid.clone(), Unsettled { placement, deadline: None });
+            if let Some(Unsettled { placement, deadline: None }) = former {
+                self.reserve_volumes(&placement, false);
+            }
         }
         Ok(())
     }

@@ -50,6 +50,7 @@ impl Judge {
 
     pub fn drop_stale_caches(&mut self, state: &State) {
         self.columns.drop_stale(&state.nodes);
+        self.defaults = Defaults::default();
     }
 
     /// Starts tracking whatever the pod's rules count, and returns its spread constraints.

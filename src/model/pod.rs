@@ -97,6 +97,11 @@ impl Pod {
         self.pending.as_ref()?.nominated_node.as_ref()
     }
 
+    /// Empty if it has no controller.
+    pub fn owner_kind(&self) -> &str {
+        self.controller.as_ref().map_or("", |owner| &owner.kind)
+    }
+
     pub fn gates(&self) -> &[Str] {
         self.pending.as_ref().map_or(&[], |pending| &pending.gates)
     }

@@ -30,6 +30,11 @@ pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
         .map(|(_, candidate)| candidate)
 }
 
+/// Whether `given` is `actual`, or likely a slip for it.
+pub fn could_mean(given: &str, actual: &str) -> bool {
+    given == actual || nearest(given, [actual]).is_some()
+}
+
 /// A clause to append to an error, or nothing if no candidate is close.
 pub fn did_you_mean<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
     nearest(word, candidates).map(|right| format!("; did you mean {right:?}?")).unwrap_or_default()

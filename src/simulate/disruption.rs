@@ -19,10 +19,6 @@ fn tolerated_seconds(pod: &Pod, node: &Node) -> Option<i64> {
     allowed.min().map(|seconds| seconds.max(0))
 }
 
-fn owner_kind(pod: &Pod) -> &str {
-    pod.controller.as_ref().map_or("", |owner| &owner.kind)
-}
-
 /// The pod as its controller would create it again. It keeps its name, so that it can be followed.
 pub(super) fn unplaced(pod: &Pod) -> Pod {
     Pod {
@@ -49,7 +45,7 @@ impl Cluster {
     }
 
     pub(super) fn evict(&mut self, pod: &Pod, cause: Cause, after_seconds: i64) {
-        let no_replacement = match owner_kind(pod) {
+        let no_replacement = match pod.owner_kind() {
             _ if pod.is_terminating => Some("it was already terminating"),
             "" => Some("it has no controller"),
             "DaemonSet" | "Node" => Some("it belongs to its node"),
@@ -82,7 +78,7 @@ impl Cluster {
             for pod in self.running_on(name) {
                 match tolerated_seconds(&pod, node) {
                     Some(seconds) => due.push((seconds.saturating_add(delay), cause, pod)),
-                    None if upset.has_failed && !matches!(owner_kind(&pod), "DaemonSet" | "Node") => {
+                    None if upset.has_failed && !matches!(pod.owner_kind(), "DaemonSet" | "Node") => {
                         self.report.notes.push(format!(
                             "Pod {} tolerates the failure of {name} for ever, so it is never replaced.",
                             pod.key
@@ -101,7 +97,7 @@ impl Cluster {
         let drained =
             upsets.iter().filter(|(_, upset)| upset.is_drained).flat_map(|(name, _)| self.running_on(name));
         let mut remaining: Vec<_> =
-            drained.filter(|pod| !matches!(owner_kind(pod), "DaemonSet" | "Node")).collect();
+            drained.filter(|pod| !matches!(pod.owner_kind(), "DaemonSet" | "Node")).collect();
         // The evicted pods that each budget is still missing.
         let mut missing: Map<Key, Vec<Key>> = Map::default();
         while !remaining.is_empty() {

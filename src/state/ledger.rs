@@ -8,6 +8,8 @@ pub struct Account {
     pub allocatable: CowVec<i64>,
     /// Sticks at `i64::MAX` on overflow, until the node is summed afresh.
     pub requested: CowVec<i64>,
+    /// How many nodes list the resource.
+    listings: usize,
 }
 
 #[derive(Clone, Default)]
@@ -17,7 +19,7 @@ pub struct Ledger {
     pub pods: Account,
     /// CPU and memory with the stand-ins that the NodeResourcesFit score uses for absent requests.
     pub scored: [CowVec<i64>; 2],
-    /// Only resources that some node has offered, so that pods cannot add columns.
+    /// Only resources that some node lists, so that pods cannot add columns.
     others: CowMap<Str, Account>,
     unknown: Account,
 }
@@ -40,10 +42,16 @@ impl Ledger {
         new: &Resources,
         demands: impl Iterator<Item = &'a Demand>,
     ) {
-        for (name, _) in old.others.iter().chain(&new.others).filter(|(name, _)| name != PODS) {
-            let account = self.others.get_or_insert_with(name.clone(), Account::default);
-            *account.allocatable.get_mut(slot) = new.get(name);
-            *account.requested.get_mut(slot) = 0;
+        for (resources, by) in [(new, 1), (old, -1)] {
+            for (name, _) in resources.others.iter().filter(|(name, _)| name != PODS) {
+                let account = self.others.get_or_insert_with(name.clone(), || self.unknown.clone());
+                *account.allocatable.get_mut(slot) = new.get(name);
+                *account.requested.get_mut(slot) = 0;
+                account.listings = account.listings.saturating_add_signed(by);
+                if account.listings == 0 {
+                    self.others.remove(name);
+                }
+            }
         }
         for (account, name) in [(&mut self.cpu, CPU), (&mut self.memory, MEMORY), (&mut self.pods, PODS)] {
             *account.allocatable.get_mut(slot) = new.get(name);

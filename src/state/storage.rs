@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::collections::{Counts, CowMap, CowVec, MultiMap, Slot, Usage};
+use super::collections::{Counts, CowMap, CowVec, MultiMap, Reservations, Slot, Usage};
 use crate::model::{
     Anchor, CsiDriver, CsiNode, Disk, DiskKind, HOSTNAME_LABEL, Key, Node, NodeTerm, Operator, Pod,
     Requirement, StorageCapacity, StorageClass, Str, Volume, VolumeAttachment, VolumeClaim,
@@ -24,9 +24,9 @@ pub struct Storage {
     /// Each free volume is filed under its class and a label that its nodes must have.
     shelves: CowMap<Anchor, Arc<Shelf>>,
     volumes_by_claim: MultiMap<Key, Str>,
-    reserved_volumes: CowMap<Str, Key>,
+    reserved_volumes: Reservations<Str, Key>,
     /// The node chosen for each claim that is to be provisioned.
-    reserved_claims: CowMap<Key, Str>,
+    reserved_claims: Reservations<Key, Str>,
     capacities: CowMap<Key, Arc<StorageCapacity>>,
     capacities_by_class: MultiMap<Str, Key>,
     attachments: CowMap<Str, Arc<VolumeAttachment>>,
@@ -161,12 +161,12 @@ impl Storage {
 
     pub(super) fn reserve_volume(&mut self, name: &Str, claim: Option<Key>) {
         self.index_volume(name, false);
-        self.reserved_volumes.set(name.clone(), claim);
+        self.reserved_volumes.shift(name.clone(), claim);
         self.index_volume(name, true);
     }
 
     pub fn reserve_claim(&mut self, claim: Key, node: Option<Str>) {
-        self.reserved_claims.set(claim, node);
+        self.reserved_claims.shift(claim, node);
     }
 
     pub fn reservations(&self) -> usize {

@@ -1,7 +1,7 @@
 //! Real faults during a backlog, judged afterwards from the cluster alone.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
@@ -236,6 +236,46 @@ fn an_overcommit_by_someone_else_is_reported() {
         metric(&curl(&format!("http://127.0.0.1:{port}/metrics"), &[]).1, "berth_overcommits_total"),
         1.0
     );
+}
+
+#[test]
+fn a_binding_that_is_waiting_for_a_retry_is_dropped_when_its_node_fills() {
+    let plane = Plane::start();
+    let (tries, is_busy) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicBool::new(true)));
+    let (count, refuses) = (Arc::clone(&tries), Arc::clone(&is_busy));
+    let proxy = proxy(&plane, move |request| {
+        let is_refused = request.contains("/binding") && refuses.load(Ordering::Relaxed);
+        is_refused.then(|| count.fetch_add(1, Ordering::Relaxed)).map(|_| Fault::Answer(429))
+    });
+    let _berth = through(&plane, proxy.port, &[]);
+    plane.api.create_all([node("a", 2), pod("ours", "1")]);
+    until("the first try", || tries.load(Ordering::Relaxed) > 0);
+    plane.api.create(&pod("theirs", "2").with(on("a")));
+    // Watches keep their order, so once this is refused the scheduler has seen the other.
+    plane.api.create(&pod("witness", "3"));
+    plane.await_message("witness", "Insufficient cpu");
+    is_busy.store(false, Ordering::Relaxed);
+    plane.await_message("ours", "Insufficient cpu");
+    let is_recall = |event: &Value| text(&event["note"]).ends_with("node \"a\" no longer fits the pod");
+    until("the Event", || plane.events("FailedScheduling").iter().any(is_recall));
+}
+
+#[test]
+fn a_huge_pod_and_an_unreadable_one_affect_only_themselves() {
+    let plane = Plane::start();
+    let proxy = proxy(&plane, |request| request.contains("/pods?watch").then_some(Fault::Garble));
+    let berth = through(&plane, proxy.port, &[]);
+    let (unreadable, mut huge) = (json!({"spec": {"nodeSelector": {"garble": "me"}}}), pod("huge", "1"));
+    huge["spec"]["containers"][0]["args"] = json!(vec!["x".repeat(1 << 10); 1 << 10]);
+    let running = pod("running", "2").with(on("a")).with(unreadable.clone());
+    for object in [node("a", 4), running, pod("waiting", "1").with(unreadable), huge] {
+        plane.api.create(&object);
+    }
+    assert_eq!(plane.await_node("huge"), "a");
+    plane.await_message("waiting", "kube-berth cannot read this pod: spec.nodeSelector");
+    plane.api.create_all([pod("job-1", "1"), pod("job-2", "1")]);
+    plane.await_replicas("job", 1, 1);
+    assert!(berth.log().contains("cannot read Pod default/running: spec.nodeSelector"), "{}", berth.log());
 }
 
 #[test]

@@ -30,6 +30,8 @@ pub enum Fault {
     Cut,
     /// Opens a stream and sends nothing.
     Silence,
+    /// Turns each `{"garble":"me"}` in a stream into a list.
+    Garble,
 }
 
 /// `choose` sees each request's path and query.
@@ -75,6 +77,12 @@ pub fn proxy(plane: &Plane, choose: impl Fn(&str) -> Option<Fault> + Send + Sync
                         .take(1)
                         .map(move |frame| Ok(half(frame.map_err(Error::other)?.into_data().unwrap())));
                     StreamBody::new(first).boxed_unsync()
+                }
+                Some(Fault::Garble) => {
+                    let garble = |data: Bytes| {
+                        String::from_utf8_lossy(&data).replace(r#"{"garble":"me"}"#, "[1]").into()
+                    };
+                    body.map_frame(move |frame| frame.map_data(garble)).map_err(Error::other).boxed_unsync()
                 }
                 _ => body.map_err(Error::other).boxed_unsync(),
             }))

@@ -48,6 +48,44 @@ fn priority_comes_first_then_arrival_and_gates_hold_a_pod_back() {
 }
 
 #[test]
+fn a_placement_is_recalled_only_when_its_node_stops_fitting() {
+    let labelled = node("a", 2).with(json!({"metadata": {"labels": {"new": "label"}}}));
+    let cordoned = node("a", 2).with(json!({"spec": {"unschedulable": true}}));
+    let other = |cpu| pod("other", cpu).with(on("a"));
+    for (change, recalls) in
+        [(labelled, 0), (other("1"), 0), (other("2"), 1), (cordoned, 1), (node("a", 0), 1)]
+    {
+        let mut engine = with([node("a", 2), pod("web", "1")]);
+        assert_eq!(bound(&run(&mut engine, 0.0)), ["web"]);
+        upsert(&mut engine, &change);
+        assert_eq!(
+            engine.take_actions().filter(|action| matches!(action, Action::Recall(_))).count(),
+            recalls,
+            "{change}"
+        );
+    }
+}
+
+#[test]
+fn a_volume_stays_reserved_until_every_pod_that_shares_its_claim_has_finished_writing() {
+    let storage = [
+        storage_class("local", "kubernetes.io/no-provisioner"),
+        local_volume("disk", "a"),
+        volume_claim("data", "local"),
+    ];
+    let pods = ["one", "two"].map(|name| pod(name, "1").with(uses_volume("data")));
+    let mut engine = with([node("a", 2)].into_iter().chain(storage).chain(pods.clone()));
+    assert_eq!(run(&mut engine, 0.0).len(), 2);
+    for (pod, left) in pods.iter().zip([1, 0]) {
+        engine.conclude(
+            Outcome::Prepared { pod: decode_pod(pod), result: Err("refused".into()) },
+            Duration::ZERO,
+        );
+        assert_eq!(engine.state().storage.reservations(), left);
+    }
+}
+
+#[test]
 fn failed_binds_back_off_by_doubling_up_to_ten_seconds() {
     let (mut engine, mut now) = (with([node("a", 1), pod("web", "1")]), 0.0);
     for delay in [1.0, 2.0, 4.0, 8.0, 10.0, 10.0] {

@@ -71,7 +71,7 @@ fn skip_reason(pod: &Pod, node: &Node) -> Option<String> {
 }
 
 fn has_same_template(old: &Pod, new: &Pod) -> bool {
-    let is_daemon = new.controller.as_ref().is_some_and(|owner| owner.kind == "DaemonSet");
+    let is_daemon = new.owner_kind() == "DaemonSet";
     let node_affinity = if is_daemon { &new.node_affinity } else { &old.node_affinity };
     let like_new = Pod {
         labels: new.labels.clone(),

@@ -8,7 +8,7 @@ use super::failures::Failing;
 use crate::engine::{Engine, Verdict};
 use crate::model::{
     AffinityTerm, Change, Interned, Node, NodeAffinity, Object, Pod, PodAffinity, Selector, SpreadConstraint,
-    Str, Taint, TermKind, Toleration, TolerationOperator, format_amount, is_bytes, nearest,
+    Str, Taint, TermKind, Toleration, TolerationOperator, could_mean, format_amount, is_bytes,
 };
 use crate::plugins::node_resources::Needs;
 use crate::plugins::taint_toleration::repelling;
@@ -194,10 +194,8 @@ fn cures(filters: &Filters<'_>, slot: usize, node: &Arc<Node>, reason: &Reason) 
                 .iter()
                 .filter(|r| !r.admits(node.labels.get(&r.key)));
             let correct = unmet.map(|r| {
-                let is_slip =
-                    |given: &str, actual: &str| given == actual || nearest(given, [actual]).is_some();
                 let meant = node.labels.iter().find(|(key, value)| {
-                    is_slip(&r.key, key) && r.values.iter().any(|given| is_slip(given, value))
+                    could_mean(&r.key, key) && r.values.iter().any(|given| could_mean(given, value))
                 });
                 Edit::Select(r.key.clone(), meant.cloned())
             });

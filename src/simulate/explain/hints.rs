@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::failures::Failing;
 use crate::model::{
     DEFAULT_SCHEDULER, Effect, NOT_READY_TAINT, Operator, Pod, Str, Taint, TermKind, Toleration,
-    TolerationOperator, UNREACHABLE_TAINT, counted, did_you_mean, nearest,
+    TolerationOperator, UNREACHABLE_TAINT, could_mean, counted, did_you_mean, nearest,
 };
 use crate::plugins::pod_topology_spread::compared_nodes;
 use crate::plugins::taint_toleration::repelling;
@@ -86,7 +86,7 @@ fn near_miss(toleration: &Toleration, pod: &Pod, taints: &[&Taint]) -> Option<Hi
 
 fn not_held(cycle: &Cycle<'_>, taints: &[&Taint], feasible: &NodeSet) -> Option<Hint> {
     let pod = cycle.pod;
-    let is_daemon = pod.controller.as_ref().is_some_and(|owner| owner.kind == "DaemonSet");
+    let is_daemon = pod.owner_kind() == "DaemonSet";
     if is_daemon || pod.node_affinity.restricts() || !pod.node_affinity.preferred.is_empty() {
         return None;
     }
@@ -207,9 +207,10 @@ fn misspelt_companion(cycle: &Cycle<'_>) -> Option<Hint> {
         r.operator == Operator::In && !pairs().any(|(key, value)| r.key == *key && r.values.contains(value))
     });
     unmet.find_map(|r| {
-        let is_slip = |given: &str, actual: &str| given == actual || nearest(given, [actual]).is_some();
         let (key, value) = pairs()
-            .filter(|(key, value)| is_slip(&r.key, key) && r.values.iter().any(|given| is_slip(given, value)))
+            .filter(|(key, value)| {
+                could_mean(&r.key, key) && r.values.iter().any(|given| could_mean(given, value))
+            })
             .min()?;
         Some(hint(
             "misspelt-selector",

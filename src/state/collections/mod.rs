@@ -6,6 +6,7 @@ mod cow_map;
 mod cow_vec;
 mod multi_map;
 mod node_set;
+mod reservations;
 mod simd;
 mod slot_set;
 
@@ -15,6 +16,7 @@ pub use cow_map::CowMap;
 pub use cow_vec::CowVec;
 pub use multi_map::MultiMap;
 pub use node_set::{NodeSet, WORD, bits};
+pub use reservations::Reservations;
 pub use simd::vectorised;
 pub use slot_set::SlotSet;
 

@@ -247,8 +247,8 @@ impl World {
 }
 
 fn run(mode: Mode, seeds: u64) -> Tally {
-    let first = size("WORLD_FIRST_SEED", 0);
-    (first..first + seeds).fold(Tally::default(), |tally, seed| {
+    let (first, mut tally, mut broken) = (size("WORLD_FIRST_SEED", 0), Tally::default(), Vec::new());
+    for seed in first..first + seeds {
         let outcome = std::panic::catch_unwind(|| {
             let mut world = World::new(seed, mode, tally);
             for step in 1..=size("WORLD_STEPS", 1000) {
@@ -259,8 +259,10 @@ fn run(mode: Mode, seeds: u64) -> Tally {
             }
             world.tally
         });
-        outcome.unwrap_or_else(|_| panic!("replay with WORLD_FIRST_SEED={seed} WORLD_SEEDS=1"))
-    })
+        tally = outcome.inspect_err(|_| broken.push(seed)).unwrap_or(tally);
+    }
+    assert!(broken.is_empty(), "replay with WORLD_SEEDS=1 and WORLD_FIRST_SEED set to one of {broken:?}");
+    tally
 }
 
 fn run_share(mode: Mode) -> Tally {
