@@ -17,6 +17,8 @@ use crate::support::process::Process;
 use crate::support::{BERTH, pause};
 
 pub const EVENTS: &str = "/apis/events.k8s.io/v1/namespaces/default/events";
+/// The ceiling has as many requests under way as kube-berth has by default.
+const WINDOW: usize = 64;
 const PATIENCE: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -26,7 +28,6 @@ pub enum Runner {
     BerthUnderRbac,
     BerthOverHttp1,
     BerthWithWindow(u16),
-    X(&'static str),
     BindsOnly,
     BindsAndEvents,
 }
@@ -110,7 +111,6 @@ pub fn start(plane: &Plane, runner: Runner) -> Process {
     match runner {
         Runner::BerthOverHttp1 => command.env("DISABLE_HTTP2", "true"),
         Runner::BerthWithWindow(size) => command.arg(format!("--bind-window={size}")),
-        Runner::X(env) => command.envs(env.split_once('=')),
         _ => &mut command,
     };
     plane.spawn(command)
@@ -126,7 +126,7 @@ pub fn count(plane: &Plane, path: &str) -> usize {
 fn round_robin(plane: &Plane, pods: &[Value], nodes: usize, writes_events: bool) {
     let post =
         async |path: String, body: Value| drop(plane.api.0.send(Method::POST, &path, &body).await.unwrap());
-    RUNTIME.block_on(futures::stream::iter(pods.iter().enumerate()).for_each_concurrent(32, async |(index, pod)| {
+    RUNTIME.block_on(futures::stream::iter(pods.iter().enumerate()).for_each_concurrent(WINDOW, async |(index, pod)| {
         let (pod, node) = (name(pod), format!("node-{}", index % nodes));
         post(format!("{PODS}/{pod}/binding"), json!({"metadata": {"name": pod}, "target": {"name": node}})).await;
         if writes_events {

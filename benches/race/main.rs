@@ -104,12 +104,8 @@ fn backlogs(plane: &Plane, nodes: usize, backlog: usize, rounds: usize) {
 fn settings(plane: &Plane, nodes: usize, backlog: usize, rounds: usize) {
     begin_table();
     let pods: Vec<_> = (0..backlog).map(|n| replica("plain", n % (backlog / REPLICAS), "new")).collect();
-    let windows = [8, 128].map(Runner::BerthWithWindow);
-    let mut runners = [&[Runner::BindsOnly, Runner::Berth, Runner::BerthOverHttp1][..], &windows].concat();
-    if let Ok(x) = std::env::var("X") {
-        runners.truncate(2);
-        runners.extend(x.leak().split(' ').map(|x| x.parse().map_or(Runner::X(x), Runner::BerthWithWindow)));
-    }
+    let windows = [16, 256].map(Runner::BerthWithWindow);
+    let runners = [&[Runner::BindsOnly, Runner::Berth, Runner::BerthOverHttp1][..], &windows].concat();
     let laps = medians(plane, &runners, rounds, &pods, nodes);
     runners.iter().zip(&laps).for_each(|(runner, lap)| show("plain", *runner, lap, &laps[0], None));
 }
@@ -201,7 +197,7 @@ fn main() {
     );
     let rounds = if is_quick() { 1 } else { 3 };
     if is_wanted("formats") {
-        formats::compare(&plane);
+        formats::compare(&plane, nodes);
     }
     backlogs(&plane, nodes, backlog, rounds);
     if is_wanted("settings") {

@@ -15,8 +15,8 @@ pub struct Pace(AtomicU64);
 impl Pace {
     /// A write has ended, and more are waiting for its place.
     pub(super) fn note_backlog(&self, round_trip: Duration) {
-        let divisor: u32 = std::env::var("X_PACE").map_or(PAUSES_IN_A_ROUND_TRIP, |v| v.parse().unwrap());
-        self.0.store((round_trip / divisor).min(LONGEST_PAUSE).as_micros() as u64, Relaxed);
+        let pause = (round_trip / PAUSES_IN_A_ROUND_TRIP).min(LONGEST_PAUSE);
+        self.0.store(pause.as_micros() as u64, Relaxed);
     }
 
     /// For the thread that talks to the API server to call when it runs out of work.

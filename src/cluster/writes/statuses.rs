@@ -27,6 +27,9 @@ struct Pending {
     order: VecDeque<Str>,
     /// One write at a time for each pod, so that an older one cannot land last.
     writing: Set<Str>,
+    /// Writes that failed but may yet land. Each is repeated before a newer one, which might change
+    /// nothing, and so would leave the pod at the version that the old one names.
+    unsettled: Map<Str, (Arc<Pod>, PodStatus)>,
 }
 
 pub struct Statuses {
@@ -61,6 +64,7 @@ impl Statuses {
     pub fn cancel(&self, pod: &Pod) {
         let mut pending = self.lock();
         if pending.wanted.remove(&pod.uid).is_some() {
+            pending.unsettled.remove(&pod.uid);
             self.backlog.set(pending.wanted.len() as i64);
         }
     }
@@ -69,21 +73,25 @@ impl Statuses {
         let mut pending = self.lock();
         while let Some(uid) = pending.order.pop_front() {
             if let Some(job) = pending.wanted.get(&uid).cloned()
-                && pending.writing.insert(uid)
+                && pending.writing.insert(uid.clone())
             {
-                return Some(job);
+                return pending.unsettled.remove(&uid).or(Some(job));
             }
         }
         None
     }
 
-    fn finish(&self, pod: &Pod, written: Option<&PodStatus>) {
-        let mut pending = self.lock();
-        pending.writing.remove(&pod.uid);
-        match pending.wanted.get(&pod.uid) {
-            Some((_, wanted)) if Some(wanted) == written => drop(pending.wanted.remove(&pod.uid)),
-            Some(_) => pending.order.push_back(pod.uid.clone()),
-            None => {}
+    fn finish(&self, pod: Arc<Pod>, status: PodStatus, result: Result<(), ApiError>) {
+        let (mut pending, uid) = (self.lock(), pod.uid.clone());
+        pending.writing.remove(&uid);
+        let Some((_, wanted)) = pending.wanted.get(&uid) else { return };
+        if result.is_ok() && *wanted == status {
+            pending.wanted.remove(&uid);
+        } else {
+            pending.order.push_back(uid.clone());
+        }
+        if result.is_err_and(|error| error.is_transient()) {
+            pending.unsettled.insert(uid, (pod, status));
         }
         self.backlog.set(pending.wanted.len() as i64);
     }
@@ -102,7 +110,7 @@ impl Writer {
                         self.complaints.report("write pod conditions", error);
                         Backoff { failures: 4 }.wait(error).await;
                     }
-                    self.statuses.finish(&pod, result.is_ok().then_some(&status));
+                    self.statuses.finish(pod, status, result);
                 });
             }
             tokio::select! { biased; Some(()) = running.next() => {}, () = self.statuses.arrived.notified() => {} }
@@ -154,5 +162,27 @@ impl Writer {
             }
         }
         Err(ApiError::refusal("the pod keeps changing"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_write_in_doubt_is_settled_before_a_newer_one() {
+        let statuses = Statuses::new(&Metrics::new(Vec::new()).unwrap());
+        let pod: Arc<Pod> = serde_json::from_value(json!({"metadata": {"name": "a", "uid": "a"}})).unwrap();
+        let nominated = PodStatus { nominated_node: Some("node".into()), ..PodStatus::default() };
+        statuses.set(Arc::clone(&pod), nominated.clone());
+        let (_, sent) = statuses.next().unwrap();
+        statuses.set(Arc::clone(&pod), PodStatus::default());
+        statuses.finish(pod, sent, Err(ApiError::Transport("lost".into())));
+        for expected in [nominated, PodStatus::default()] {
+            let (pod, sent) = statuses.next().unwrap();
+            assert_eq!(sent, expected);
+            statuses.finish(pod, sent, Ok(()));
+        }
+        assert!(statuses.next().is_none() && statuses.backlog.get() == 0);
     }
 }
