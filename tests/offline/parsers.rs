@@ -1,4 +1,4 @@
-//! The fuzzer's own checks, on its samples and on the inputs with which it has found faults.
+//! The fuzzer's own checks, on its samples.
 
 #[path = "../../fuzz/parsers.rs"]
 mod fuzzed;
