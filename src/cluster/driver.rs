@@ -89,6 +89,9 @@ impl Driver {
             if has_more && self.inputs.is_empty() {
                 continue;
             }
+            if self.engine.queue().has_work() && !self.writer.window.has_room() {
+                self.writer.pace.engine.take();
+            }
             let due =
                 self.engine.next_deadline().min(if is_changed { gauges_due } else { now + PUBLISH_INTERVAL });
             let next = self.inputs.recv_many(&mut inputs, INPUTS_PER_TURN);

@@ -8,19 +8,29 @@ use std::time::Duration;
 const PAUSES_IN_A_ROUND_TRIP: u32 = 8;
 const LONGEST_PAUSE: Duration = Duration::from_millis(8);
 
-/// The next pause, in microseconds.
 #[derive(Default)]
-pub struct Pace(AtomicU64);
+pub struct Pace {
+    /// For the thread that talks to the API server, when it runs out of work.
+    pub traffic: Pause,
+    /// For the engine's thread, when it runs out of room in the window.
+    pub engine: Pause,
+}
+
+/// A thread's next pause, in microseconds.
+#[derive(Default)]
+pub struct Pause(AtomicU64);
 
 impl Pace {
     /// A write has ended, and more are waiting for its place.
     pub(super) fn note_backlog(&self, round_trip: Duration) {
-        let pause = (round_trip / PAUSES_IN_A_ROUND_TRIP).min(LONGEST_PAUSE);
-        self.0.store(pause.as_micros() as u64, Relaxed);
+        let micros = (round_trip / PAUSES_IN_A_ROUND_TRIP).min(LONGEST_PAUSE).as_micros() as u64;
+        self.traffic.0.store(micros, Relaxed);
+        self.engine.0.store(micros, Relaxed);
     }
+}
 
-    /// For the thread that talks to the API server to call when it runs out of work.
-    pub fn pause(&self) {
+impl Pause {
+    pub fn take(&self) {
         if let micros @ 1.. = self.0.swap(0, Relaxed) {
             std::thread::sleep(Duration::from_micros(micros));
         }
