@@ -71,7 +71,8 @@ pub fn run(common: &Common, flags: &Flags, persona: Persona) -> Result<()> {
     };
     let pace = Arc::new(Pace::default());
     let paced = Arc::clone(&pace);
-    let traffic = Builder::new_current_thread().enable_all().on_thread_park(move || paced.traffic.take()).build()?;
+    let traffic =
+        Builder::new_current_thread().enable_all().on_thread_park(move || paced.traffic.take()).build()?;
     let admin = Builder::new_multi_thread().worker_threads(1).thread_name("admin").enable_all().build()?;
     let scheduler = Scheduler {
         flags,

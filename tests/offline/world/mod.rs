@@ -213,6 +213,7 @@ impl World {
             180..255 => _ = self.schedule(),
             255..345 => (0..4).for_each(|_| _ = self.answer(fault_percent)),
             345..380 => (0..4).for_each(|_| _ = self.conclude()),
+            380 if self.mode == Mode::Preemption => self.change_of_mind(),
             _ if self.mode == Mode::Scores => self.probe(),
             _ => _ = self.schedule(),
         }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use http::Method;
 use kube_berth::engine::{Action, Outcome, Placement, Verdict, rank};
-use kube_berth::model::{Change, Kind, Object, Pod, PodDeviceClaim, Str};
+use kube_berth::model::{Change, Kind, Object, Pod, PodDeviceClaim, Str, items};
 use kube_berth::plugins::Sieve;
+use serde_json::Value;
 
 use super::scheduler::new_engine;
 use super::server::Request;
@@ -87,7 +88,30 @@ impl World {
     }
 
     pub(super) fn check_outcome(&self, outcome: &Outcome) {
-        let Outcome::BindFailed { placement: Placement { pod, .. }, .. } = outcome else { return };
+        match outcome {
+            Outcome::BindFailed { placement, .. } => self.check_failed_binding(&placement.pod),
+            Outcome::Prepared { pod, .. } => self.check_claims_are_settled(pod),
+            _ => {}
+        }
+    }
+
+    /// The reservation ends here, so a write that landed later could take a device that has been given away.
+    fn check_claims_are_settled(&self, pod: &Pod) {
+        let holds =
+            |claim: &Value| items(&claim["status"]["reservedFor"]).any(|user| user["uid"] == *pod.uid);
+        for Request { kind, key, body, .. } in self.calls.iter().map(|call| &call.request) {
+            let can_land = |now: &Value| {
+                !holds(now) && now["metadata"]["resourceVersion"] == body["metadata"]["resourceVersion"]
+            };
+            assert!(
+                !(holds(body) && self.server.get(*kind, key).is_some_and(can_land)),
+                "the devices of {} were given up although its write to {key} can still land",
+                pod.key
+            );
+        }
+    }
+
+    fn check_failed_binding(&self, pod: &Pod) {
         let may_land =
             self.calls.iter().any(|call| !call.is_orphan && call.request.binds() == Some(&pod.uid));
         assert!(

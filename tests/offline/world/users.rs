@@ -50,6 +50,17 @@ impl World {
         if self.mode == Mode::Preemption { self.random.prioritised(pod) } else { pod }
     }
 
+    /// A pod that wants a node to itself is deleted, and the scheduler tries it before it hears so.
+    pub(super) fn change_of_mind(&mut self) {
+        let everyone = json!({"labelSelector": {}, "namespaceSelector": {}, "topologyKey": HOST});
+        let alone = json!({"spec": {"affinity": {"podAntiAffinity": {REQUIRED: [everyone]}}}});
+        let whim =
+            self.server.put(pod(&self.random.name("whim"), "100m").with(priority(1 << 20)).with(alone));
+        while self.deliver(Kind::Pod) {}
+        self.server.delete(Kind::Pod, &Key::new("default", name(&whim)));
+        self.schedule();
+    }
+
     pub(super) fn disturb(&mut self) {
         let (pods, nodes) = (self.server.truth.pods().count(), self.server.truth.nodes().count());
         let manifest = match (self.random.rng.u32(..24), self.any(Kind::Pod)) {
