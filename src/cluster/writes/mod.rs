@@ -6,6 +6,7 @@ mod events;
 mod evictor;
 mod pace;
 mod statuses;
+mod turns;
 mod window;
 
 use std::sync::Arc;
@@ -22,6 +23,7 @@ use binder::Recalls;
 use events::{Events, Note};
 pub use pace::Pace;
 use statuses::Statuses;
+use turns::Turns;
 use window::Window;
 
 /// Evictions and releases of claims under way at once.
@@ -38,6 +40,7 @@ pub struct Writer {
     pub window: Arc<Window>,
     pub pace: Arc<Pace>,
     recalls: Recalls,
+    turns: Arc<Turns>,
     chores: Semaphore,
     events: Events,
     statuses: Statuses,
@@ -62,6 +65,7 @@ impl Writer {
         Self {
             pace: Arc::default(),
             recalls: Recalls::default(),
+            turns: Arc::default(),
             window: Arc::new(Window::new(window, inputs.clone(), metrics.binds_in_flight.clone())),
             api,
             runtime: Handle::current(),
@@ -123,11 +127,17 @@ impl Writer {
             }
             Action::Recall(pod) => self.recalls.recall(&pod),
             Action::Prepare(placement) => {
-                let place = self.window.enter(true);
-                spawn!(place.during(this.prepare(placement)));
+                let (place, turn) = (self.window.enter(true), self.turns.next(&placement.pod));
+                spawn!(place.during(turn.during(this.prepare(placement))));
             }
-            Action::Release(placement) => spawn!(this.release(&placement)),
-            Action::Deallocate { claim, pod } => spawn!(this.deallocate(&claim, &pod)),
+            Action::Release(placement) => {
+                let turn = self.turns.next(&placement.pod);
+                spawn!(turn.during(this.release(&placement)));
+            }
+            Action::Deallocate { claim, pod } => {
+                let turn = self.turns.next(&pod);
+                spawn!(turn.during(this.deallocate(&claim, &pod)));
+            }
             Action::Evict { preemptor, profile, node, victims } => {
                 spawn!(this.evict(preemptor, profile, node, victims))
             }

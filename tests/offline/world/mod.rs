@@ -247,9 +247,9 @@ impl World {
     }
 }
 
-fn run(mode: Mode, seeds: u64) -> Tally {
-    let (first, mut tally, mut broken) = (size("WORLD_FIRST_SEED", 0), Tally::default(), Vec::new());
-    for seed in first..first + seeds {
+fn run(mode: Mode, seeds: impl IntoIterator<Item = u64>) -> Tally {
+    let (mut tally, mut broken) = (Tally::default(), Vec::new());
+    for seed in seeds {
         let outcome = std::panic::catch_unwind(|| {
             let mut world = World::new(seed, mode, tally);
             for step in 1..=size("WORLD_STEPS", 1000) {
@@ -267,7 +267,8 @@ fn run(mode: Mode, seeds: u64) -> Tally {
 }
 
 fn run_share(mode: Mode) -> Tally {
-    let tally = run(mode, size("WORLD_SEEDS", 30));
+    let first = size("WORLD_FIRST_SEED", 0);
+    let tally = run(mode, first..first + size("WORLD_SEEDS", 30));
     println!("{tally:?}");
     assert!(tally.binds > 0 && tally.late_writes > 0);
     tally
@@ -288,9 +289,15 @@ fn no_volume_or_device_is_given_out_twice() {
     assert!(run_share(Mode::Claims).binds_with_claims > 0);
 }
 
+/// In these, a pod is tried again while its claim is still being released.
+#[test]
+fn a_release_cannot_undo_the_next_attempt() {
+    assert!(run(Mode::Claims, [214, 314, 336]).binds_with_claims > 0);
+}
+
 #[test]
 fn a_seed_replays_exactly() {
     for mode in [Mode::Preemption, Mode::Claims] {
-        assert_eq!(run(mode, 2), run(mode, 2));
+        assert_eq!(run(mode, 0..2), run(mode, 0..2));
     }
 }
