@@ -165,6 +165,8 @@ pub fn lap(plane: &Plane, runner: Runner, pods: &[Value], nodes: usize) -> Lap {
     let pods: Vec<_> = pods.iter().cloned().map(in_lap).collect();
     plane.api.create_all(pods.clone());
     plane.install();
+    // A collection takes the server as long as half a lap, so every lap starts just after one.
+    RUNTIME.block_on(plane.api.0.get_bytes("/debug/pprof/heap?gc=1")).unwrap();
     let (events, bindings, began) = (count(plane, EVENTS), Bindings::watch(plane), Instant::now());
     let process =
         (!matches!(runner, Runner::BindsOnly | Runner::BindsAndEvents)).then(|| start(plane, runner));

@@ -195,13 +195,13 @@ fn main() {
             replica("plain", 1000 + n / REPLICAS, &format!("old-{n}")).with(on(&format!("node-{n}")))
         }),
     );
-    let rounds = if is_quick() { 1 } else { 3 };
+    let rounds = if is_quick() { 1 } else { 5 };
     if is_wanted("formats") {
         formats::compare(&plane, nodes);
     }
     backlogs(&plane, nodes, backlog, rounds);
     if is_wanted("settings") {
-        settings(&plane, nodes, backlog, rounds);
+        settings(&plane, nodes, backlog, rounds.min(3));
     }
     if is_wanted("latency") {
         header(&["Parked pods", "Runner", "Median ms", "99th percentile ms"]);

@@ -271,7 +271,8 @@ impl Writer {
         if self.window.is_full() {
             tokio::time::sleep(YIELD_TO_BINDS).await;
         } else if self.events.backlog.get() > LONG_BACKLOG && self.window.is_idle() {
-            self.pace.note_backlog(start.elapsed());
+            // Half as many are under way as binds would be, so it takes twice the pause to gather a batch.
+            self.pace.note_backlog(start.elapsed() * 2);
         }
     }
 
