@@ -17,6 +17,8 @@ const ROUNDS: u32 = 5;
 fn fetch(plane: &Plane, path: &str, format: &str, objects: usize) -> usize {
     let mut curl = plane.command("curl");
     curl.args(["--silent", "--fail", "--no-buffer", "--cacert"]).arg(plane.dir.path().join("server.crt"));
+    // The server indents its JSON for curl's own user agent.
+    curl.args(["--user-agent", "race"]);
     curl.args(["--oauth2-bearer", &plane.token("admin"), "--header", &format!("Accept: {format}")]);
     let url = format!("https://127.0.0.1:{}{path}", plane.port);
     let mut curl = curl.arg(url).stdout(Stdio::piped()).spawn().unwrap();
