@@ -298,82 +298,122 @@ fn claims(supplies: impl Iterator<Item = Value>, claim: fn(&str) -> Value, uses:
     rate
 }
 
-fn report(name: &str, target: Option<f64>, measure: impl FnOnce() -> f64) {
-    if is_wanted(name) {
-        let rate = measure();
-        let [target, ratio] = target.map_or_else(Default::default, |target| {
-            [format!("{target:.0}"), format!("{:.2}", rate / target)]
+struct Case {
+    name: String,
+    target: Option<f64>,
+    measure: Box<dyn Fn() -> f64>,
+}
+
+fn case(name: impl Into<String>, target: Option<f64>, measure: impl Fn() -> f64 + 'static) -> Case {
+    Case { name: name.into(), target, measure: Box::new(measure) }
+}
+
+/// Prints and returns the median rate of each wanted case. Cases take turns, since a shared core's pace drifts.
+fn report(cases: impl IntoIterator<Item = Case>, rounds: usize) -> Vec<f64> {
+    let cases: Vec<_> = cases.into_iter().filter(|case| is_wanted(&case.name)).collect();
+    let mut rates = vec![Vec::new(); cases.len()];
+    for _ in 0..rounds {
+        cases.iter().zip(&mut rates).for_each(|(case, rates)| rates.push((case.measure)()));
+    }
+    let show = |(case, mut rates): (Case, Vec<f64>)| {
+        rates.sort_by(f64::total_cmp);
+        let (median, range) = (rates[rounds / 2], format!("{:.0} to {:.0}", rates[0], rates[rounds - 1]));
+        let [target, ratio] = case.target.map_or_else(Default::default, |target| {
+            [format!("{target:.0}"), format!("{:.2}", median / target)]
         });
-        row(&[name.into(), format!("{rate:.0}"), target, ratio]);
+        row(&[case.name, format!("{median:.0}"), range, target, ratio]);
+        median
+    };
+    cases.into_iter().zip(rates).map(show).collect()
+}
+
+fn a_million_nodes() {
+    let place = |count, edit: fn(Value, usize) -> Value| {
+        move || replicas("plain", 1_000_000, 1_000_000, count, APPS, edit)
+    };
+    report([case("a million nodes, a million plain replicas", Some(15_000.0), place(1_000_000, same))], 1);
+    let mut peak: [String; 5] = Default::default();
+    peak[0] = format!("(peak memory {} MiB)", memory_of("self", "VmHWM") >> 20);
+    row(&peak);
+    report([case("a million nodes, each application its own size", None, place(200_000, own_size))], 1);
+}
+
+fn workloads() -> impl Iterator<Item = Case> {
+    let of_workload = |workload| {
+        case(format!("150,000 running: {workload}"), Some(100_000.0), move || {
+            replicas(workload, 5000, 150_000, 50_000, APPS, same)
+        })
+    };
+    let different = case("150,000 running: all different", Some(20_000.0), all_different);
+    WORKLOADS.into_iter().map(of_workload).chain([different])
+}
+
+fn cliffs() -> [Case; 7] {
+    let cliff = |name: &str, workload, count, apps, edit: fn(Value, usize) -> Value| {
+        case(format!("cliff: {name}"), None, move || replicas(workload, 5000, 150_000, count, apps, edit))
+    };
+    [
+        cliff("each application its own size", "mix", 50_000, APPS, own_size),
+        cliff("more sizes than the cache holds", "mix", 50_000, 5000, own_size),
+        cliff("20,000 applications", "mix", 50_000, 20_000, same),
+        cliff("5,000 namespaces with the same labels", "anti-affinity", 50_000, 5000, own_namespace),
+        cliff("a selector that matches every pod", "spread", 10_000, APPS, counts_every_pod),
+        case("cliff: a node relabelled before every pod", None, || mix_amid(move_a_node_to_another_zone)),
+        case("cliff: a full relist among 50,000 pods", None, || mix_amid(relist)),
+    ]
+}
+
+fn preemption_and_claims() -> [Case; 4] {
+    let volumes = || {
+        (0..20_000)
+            .map(|n| local_volume(&format!("disk-{n}"), &format!("node-{}", n % 5000)))
+            .chain([storage_class("local", "kubernetes.io/no-provisioner")])
+    };
+    let devices = || {
+        (0..5000)
+            .map(|n| gpus(&format!("node-{n}"), 8))
+            .chain([device_class("gpu", "device.driver == 'gpu.example.com'")])
+    };
+    [
+        case("preemption on full nodes", Some(500.0), || preemption(10)),
+        case("preemption impossible: an ordinary failure", None, || preemption(0)),
+        case("claims: 20,000 local volumes", Some(2000.0), move || {
+            claims(volumes(), |name| volume_claim(name, "local"), uses_volume)
+        }),
+        case("claims: eight GPUs on each node", Some(2000.0), move || {
+            claims(devices(), device_claim, uses_device)
+        }),
+    ]
+}
+
+/// Cost against the size of the cluster, with a chart.
+fn scale(rounds: usize) {
+    let name = |nodes: usize| format!("scale: the mix on {nodes} nodes");
+    let sizes: Vec<_> = [1000, 3000, 10_000, 30_000, 100_000]
+        .into_iter()
+        .filter(|nodes| (*nodes < 30_000 || !is_quick()) && is_wanted(&name(*nodes)))
+        .collect();
+    let of_size = |&nodes: &usize| {
+        case(name(nodes), (nodes == 100_000).then_some(50_000.0), move || {
+            replicas("mix", nodes, nodes * 10, (nodes * 10).min(100_000), APPS, same)
+        })
+    };
+    let costs: Vec<_> = report(sizes.iter().map(of_size), rounds).iter().map(|rate| 1e6 / rate).collect();
+    if !sizes.is_empty() {
+        println!(
+            "\n```mermaid\nxychart-beta\n  x-axis \"Nodes\" {sizes:?}\n  y-axis \"Microseconds a pod\"\n  line {costs:.1?}\n```"
+        );
     }
 }
 
 fn main() {
     cap_memory(12 << 30);
-    header(&["Case", "Pods a second", "Target", "Ratio"]);
+    header(&["Case", "Pods a second", "Range", "Target", "Ratio"]);
     // First, so that the peak is its own.
     if !is_quick() && is_wanted("a million nodes") {
-        report("a million nodes, a million plain replicas", Some(15_000.0), || {
-            replicas("plain", 1_000_000, 1_000_000, 1_000_000, APPS, same)
-        });
-        row(&[
-            format!("(peak memory {} MiB)", memory_of("self", "VmHWM") >> 20),
-            String::new(),
-            String::new(),
-            String::new(),
-        ]);
-        report("a million nodes, each application its own size", None, || {
-            replicas("plain", 1_000_000, 1_000_000, 200_000, APPS, own_size)
-        });
+        a_million_nodes();
     }
-    for workload in WORKLOADS {
-        report(&format!("150,000 running: {workload}"), Some(100_000.0), || {
-            replicas(workload, 5000, 150_000, 50_000, APPS, same)
-        });
-    }
-    report("150,000 running: all different", Some(20_000.0), all_different);
-    report("cliff: each application its own size", None, || {
-        replicas("mix", 5000, 150_000, 50_000, APPS, own_size)
-    });
-    report("cliff: more sizes than the cache holds", None, || {
-        replicas("mix", 5000, 150_000, 50_000, 5000, own_size)
-    });
-    report("cliff: 20,000 applications", None, || replicas("mix", 5000, 150_000, 50_000, 20_000, same));
-    report("cliff: 5,000 namespaces with the same labels", None, || {
-        replicas("anti-affinity", 5000, 150_000, 50_000, 5000, own_namespace)
-    });
-    report("cliff: a selector that matches every pod", None, || {
-        replicas("spread", 5000, 150_000, 10_000, APPS, counts_every_pod)
-    });
-    report("cliff: a node relabelled before every pod", None, || mix_amid(move_a_node_to_another_zone));
-    report("cliff: a full relist among 50,000 pods", None, || mix_amid(relist));
-    report("preemption on full nodes", Some(500.0), || preemption(10));
-    report("preemption impossible: an ordinary failure", None, || preemption(0));
-    let volumes = (0..20_000)
-        .map(|n| local_volume(&format!("disk-{n}"), &format!("node-{}", n % 5000)))
-        .chain([storage_class("local", "kubernetes.io/no-provisioner")]);
-    report("claims: 20,000 local volumes", Some(2000.0), || {
-        claims(volumes, |name| volume_claim(name, "local"), uses_volume)
-    });
-    let devices = (0..5000)
-        .map(|n| gpus(&format!("node-{n}"), 8))
-        .chain([device_class("gpu", "device.driver == 'gpu.example.com'")]);
-    report("claims: eight GPUs on each node", Some(2000.0), || claims(devices, device_claim, uses_device));
-    let (mut sizes, mut costs) = (Vec::new(), Vec::new());
-    for nodes in
-        [1000, 3000, 10_000, 30_000, 100_000].into_iter().filter(|nodes| *nodes < 30_000 || !is_quick())
-    {
-        report(&format!("scale: the mix on {nodes} nodes"), (nodes == 100_000).then_some(50_000.0), || {
-            let rate = replicas("mix", nodes, nodes * 10, (nodes * 10).min(100_000), APPS, same);
-            sizes.push(nodes.to_string());
-            costs.push(format!("{:.1}", 1e6 / rate));
-            rate
-        });
-    }
-    if !sizes.is_empty() {
-        let (sizes, costs) = (sizes.join(", "), costs.join(", "));
-        println!(
-            "\n```mermaid\nxychart-beta\n  x-axis \"Nodes\" [{sizes}]\n  y-axis \"Microseconds a pod\"\n  line [{costs}]\n```"
-        );
-    }
+    let rounds = if is_quick() { 1 } else { 5 };
+    report(workloads().chain(cliffs()).chain(preemption_and_claims()), rounds);
+    scale(rounds);
 }
