@@ -104,7 +104,7 @@ fn backlogs(plane: &Plane, nodes: usize, backlog: usize, rounds: usize) {
 fn settings(plane: &Plane, nodes: usize, backlog: usize, rounds: usize) {
     begin_table();
     let pods: Vec<_> = (0..backlog).map(|n| replica("plain", n % (backlog / REPLICAS), "new")).collect();
-    let windows = [16, 256].map(Runner::BerthWithWindow);
+    let windows = [16, 128, 256].map(Runner::BerthWithWindow);
     let runners = [&[Runner::BindsOnly, Runner::Berth, Runner::BerthOverHttp1][..], &windows].concat();
     let laps = medians(plane, &runners, rounds, &pods, nodes);
     runners.iter().zip(&laps).for_each(|(runner, lap)| show("plain", *runner, lap, &laps[0], None));
@@ -195,13 +195,13 @@ fn main() {
             replica("plain", 1000 + n / REPLICAS, &format!("old-{n}")).with(on(&format!("node-{n}")))
         }),
     );
-    let rounds = if is_quick() { 1 } else { 5 };
+    let rounds = if is_quick() { 1 } else { 3 };
     if is_wanted("formats") {
         formats::compare(&plane, nodes);
     }
     backlogs(&plane, nodes, backlog, rounds);
     if is_wanted("settings") {
-        settings(&plane, nodes, backlog, rounds.min(3));
+        settings(&plane, nodes, backlog, rounds);
     }
     if is_wanted("latency") {
         header(&["Parked pods", "Runner", "Median ms", "99th percentile ms"]);

@@ -2,6 +2,7 @@
 //! algorithm on, never notices a dead connection, and silently repeats POSTs.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -17,14 +18,18 @@ use hyper_util::client::legacy::connect::{Connect, HttpConnector};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::client::ConfigExt;
 use kube::config::{Config, KubeConfigOptions, Kubeconfig};
+use tokio::sync::Semaphore;
 use tower::util::BoxCloneSyncService;
-use tower::{BoxError, ServiceBuilder};
+use tower::{BoxError, ServiceBuilder, service_fn};
 
 pub type Reply = Response<UnsyncBoxBody<Bytes, std::io::Error>>;
 pub type Transport = BoxCloneSyncService<Request<Full<Bytes>>, Reply, BoxError>;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const PING_INTERVAL: Duration = Duration::from_secs(10);
+/// The API server allows 100 streams on a connection, and hyper queues the rest rather than open another.
+const REQUESTS_PER_CONNECTION: usize = 96;
+const MAX_CONNECTIONS: usize = 64;
 
 /// Where the address and credentials come from. They are read again when they stop working.
 #[derive(Clone, Debug, Default)]
@@ -97,12 +102,23 @@ pub fn transport(config: &Config) -> Result<Transport> {
 }
 
 fn stack(config: &Config, connector: impl Connect + Clone + Send + Sync + 'static) -> Result<Transport> {
-    let client = Client::builder(TokioExecutor::new())
+    let mut builder = Client::builder(TokioExecutor::new());
+    builder
         .timer(TokioTimer::new())
         .pool_timer(TokioTimer::new())
         .http2_keep_alive_interval(PING_INTERVAL)
-        .http2_keep_alive_timeout(PING_INTERVAL)
-        .build(connector);
+        .http2_keep_alive_timeout(PING_INTERVAL);
+    // Each connects only when those before it are full.
+    let lanes: Arc<[_; MAX_CONNECTIONS]> = Arc::new(std::array::from_fn(|_| {
+        (builder.build(connector.clone()), Semaphore::new(REQUESTS_PER_CONNECTION))
+    }));
+    let client = service_fn(move |request| {
+        let lanes = Arc::clone(&lanes);
+        async move {
+            let free = lanes.iter().find_map(|(client, room)| Some((client, room.try_acquire().ok()?)));
+            free.as_ref().map_or(&lanes[0].0, |(client, _)| client).request(request).await
+        }
+    });
     let layers = ServiceBuilder::new()
         .map_response(|reply: Response<Incoming>| {
             reply.map(|body| body.map_err(std::io::Error::other).boxed_unsync())

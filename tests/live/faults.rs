@@ -183,6 +183,48 @@ fn a_client_certificate_rotates() {
     check(&plane);
 }
 
+fn review_bindings(plane: &Plane, port: u16, seconds: u32) {
+    let bundle = base64::Engine::encode(
+        &base64::prelude::BASE64_STANDARD,
+        std::fs::read(plane.dir.path().join("server.crt")).unwrap(),
+    );
+    let hook = json!({
+        "name": "bind.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None", "timeoutSeconds": seconds,
+        "clientConfig": {"url": format!("https://127.0.0.1:{port}"), "caBundle": bundle},
+        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"]}],
+    });
+    plane.api.create(
+        &object("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "bind")
+            .with(json!({"webhooks": [hook]})),
+    );
+}
+
+#[test]
+fn more_stalled_bindings_than_a_connection_carries_hold_up_no_other() {
+    const STALLED: usize = 150;
+    let plane = Plane::start();
+    let (stalled, is_over) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicBool::new(false)));
+    let (count, released) = (Arc::clone(&stalled), Arc::clone(&is_over));
+    let webhook = serve_json(Some(plane.dir.path()), move |_, review| {
+        if text(&review["request"]["name"]).starts_with("stalled") {
+            count.fetch_add(1, Ordering::Relaxed);
+            until("the end of the test", || released.load(Ordering::Relaxed));
+        }
+        review.clone().with(json!({"response": {"uid": review["request"]["uid"], "allowed": true}}))
+    });
+    review_bindings(&plane, webhook.port, 30);
+    plane.api.create_all(["a", "b"].map(|name| node(name, 4)));
+    plane.api.create_all((0..STALLED).map(|n| pod(&format!("stalled-{n}"), "1m")));
+    let _berth = plane.berth(&[]);
+    until("every binding to stall", || stalled.load(Ordering::Relaxed) >= STALLED);
+    plane.api.create(&pod("free", "1m"));
+    plane.await_node("free");
+    // A repeat would mean that room was made by a timeout.
+    assert_eq!(stalled.load(Ordering::Relaxed), STALLED);
+    assert!(!plane.events("FailedScheduling").iter().any(|event| text(&event["note"]).contains("webhook")));
+    is_over.store(true, Ordering::Relaxed);
+}
+
 #[test]
 fn a_webhook_refuses_and_stalls_while_names_are_reused() {
     let plane = Plane::start();
@@ -194,19 +236,7 @@ fn a_webhook_refuses_and_stalls_while_names_are_reused() {
             json!({"response": {"uid": review["request"]["uid"], "allowed": turn >= 60 || turn % 3 != 1}}),
         )
     });
-    let bundle = base64::Engine::encode(
-        &base64::prelude::BASE64_STANDARD,
-        std::fs::read(plane.dir.path().join("server.crt")).unwrap(),
-    );
-    let hook = json!({
-        "name": "bind.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None", "timeoutSeconds": 4,
-        "clientConfig": {"url": format!("https://127.0.0.1:{}", webhook.port), "caBundle": bundle},
-        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"]}],
-    });
-    plane.api.create(
-        &object("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "bind")
-            .with(json!({"webhooks": [hook]})),
-    );
+    review_bindings(&plane, webhook.port, 4);
     backlog(&plane);
     let _berth = plane.berth(&[]);
     until("some binds", || bound(&plane) > 5);
