@@ -202,7 +202,8 @@ fn review_bindings(plane: &Plane, port: u16, seconds: u32) {
 #[test]
 fn more_stalled_bindings_than_a_connection_carries_hold_up_no_other() {
     const STALLED: usize = 150;
-    let plane = Plane::start();
+    // Otherwise API Priority and Fairness has seats for only a hundred.
+    let plane = Plane::with("1.34.3", &["--max-mutating-requests-inflight=2000"]);
     let (stalled, is_over) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicBool::new(false)));
     let (count, released) = (Arc::clone(&stalled), Arc::clone(&is_over));
     let webhook = serve_json(Some(plane.dir.path()), move |_, review| {
