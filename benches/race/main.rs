@@ -104,7 +104,7 @@ fn backlogs(plane: &Plane, nodes: usize, backlog: usize, rounds: usize) {
 fn settings(plane: &Plane, nodes: usize, backlog: usize, rounds: usize) {
     begin_table();
     let pods: Vec<_> = (0..backlog).map(|n| replica("plain", n % (backlog / REPLICAS), "new")).collect();
-    let windows = [16, 128, 256].map(Runner::BerthWithWindow);
+    let windows = [16, 256].map(Runner::BerthWithWindow);
     let runners = [&[Runner::BindsOnly, Runner::Berth, Runner::BerthOverHttp1][..], &windows].concat();
     let laps = medians(plane, &runners, rounds, &pods, nodes);
     runners.iter().zip(&laps).for_each(|(runner, lap)| show("plain", *runner, lap, &laps[0], None));

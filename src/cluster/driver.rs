@@ -66,8 +66,9 @@ impl Driver {
             inputs.drain(..).for_each(|input| self.take(input, &mut flow));
             self.engine.tick(clock());
             self.dispatch();
-            let may_schedule = self.unsynced.is_empty() && flow.blind_to.is_empty() && !flow.is_draining;
-            let mut has_more = may_schedule && self.fence.is_open();
+            let is_informed = self.unsynced.is_empty() && flow.blind_to.is_empty();
+            let may_schedule = is_informed && !flow.is_draining && self.fence.is_open();
+            let mut has_more = may_schedule;
             // Fresh changes come before the next pod, so that decisions rest on all that is known.
             while has_more {
                 has_more =
@@ -76,6 +77,7 @@ impl Driver {
                     break;
                 }
             }
+            self.writer.window.note_demand(may_schedule && self.engine.queue().has_work());
             let now = clock();
             if now >= gauges_due {
                 gauges_due = now + GAUGE_INTERVAL;

@@ -23,6 +23,8 @@ pub struct Window {
     /// The hard bound. Pods that come back from an extender or a wait for volumes do not ask for room first.
     sending: Semaphore,
     is_engine_waiting: AtomicBool,
+    /// Replies come in bursts, which empty the window for a moment although pods are still queued for it.
+    has_backlog: AtomicBool,
     inputs: mpsc::Sender<Input>,
     gauge: IntGauge,
 }
@@ -36,7 +38,8 @@ impl Window {
     pub fn new(size: usize, inputs: mpsc::Sender<Input>, gauge: IntGauge) -> Self {
         let [taken, unfinished, delegated] = [0; 3].map(AtomicUsize::new);
         let sending = Semaphore::new(size * OVERSTAY_FACTOR);
-        Self { size, taken, unfinished, delegated, sending, is_engine_waiting: false.into(), inputs, gauge }
+        let [is_engine_waiting, has_backlog] = [false; 2].map(AtomicBool::new);
+        Self { size, taken, unfinished, delegated, sending, is_engine_waiting, has_backlog, inputs, gauge }
     }
 
     /// After a false answer, the engine is nudged once there is room.
@@ -48,9 +51,16 @@ impl Window {
         has_room
     }
 
+    /// A backlog begins when pods find the window full, and ends when none is left to try.
+    pub fn note_demand(&self, has_pods: bool) {
+        if !has_pods || self.taken.load(SeqCst) >= self.size {
+            self.has_backlog.store(has_pods, SeqCst);
+        }
+    }
+
     /// Whether pods are waiting for room, or were a moment ago.
     pub fn is_full(&self) -> bool {
-        self.size >= 8 && self.taken.load(SeqCst) * 2 > self.size
+        self.size >= 8 && (self.has_backlog.load(SeqCst) || self.taken.load(SeqCst) * 2 > self.size)
     }
 
     pub fn is_idle(&self) -> bool {
@@ -59,7 +69,7 @@ impl Window {
 
     /// How many writes of one lesser kind may be in flight now.
     pub fn spare(&self) -> usize {
-        if self.taken.load(SeqCst) * 4 > self.size { 1 } else { 32 }
+        if self.has_backlog.load(SeqCst) || self.taken.load(SeqCst) * 4 > self.size { 1 } else { 32 }
     }
 
     pub fn enter(self: &Arc<Self>, is_ours: bool) -> Place {
@@ -97,5 +107,26 @@ impl Place {
             work.await;
         }
         window.leave(&window.unfinished);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn lesser_writes_give_way_until_the_backlog_ends() {
+        let window = Arc::new(Window::new(8, mpsc::channel(1).0, IntGauge::new("taken", "taken").unwrap()));
+        window.note_demand(true);
+        assert_eq!((window.spare(), window.is_full()), (32, false));
+        let places: Vec<_> = (0..8).map(|_| window.enter(true)).collect();
+        window.note_demand(true);
+        for place in places {
+            place.during(async {}).await;
+        }
+        window.note_demand(true);
+        assert_eq!((window.spare(), window.is_full()), (1, true));
+        window.note_demand(false);
+        assert_eq!((window.spare(), window.is_full()), (32, false));
     }
 }
