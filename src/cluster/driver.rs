@@ -66,8 +66,7 @@ impl Driver {
             inputs.drain(..).for_each(|input| self.take(input, &mut flow));
             self.engine.tick(clock());
             self.dispatch();
-            let is_informed = self.unsynced.is_empty() && flow.blind_to.is_empty();
-            let may_schedule = is_informed && !flow.is_draining && self.fence.is_open();
+            let may_schedule = self.is_in_sync(&flow) && !flow.is_draining && self.fence.is_open();
             let mut has_more = may_schedule;
             // Fresh changes come before the next pod, so that decisions rest on all that is known.
             while has_more {
@@ -103,6 +102,10 @@ impl Driver {
         }
     }
 
+    fn is_in_sync(&self, flow: &Flow) -> bool {
+        self.unsynced.is_empty() && flow.blind_to.is_empty()
+    }
+
     fn take(&mut self, input: Input, flow: &mut Flow) {
         let now = clock();
         match input {
@@ -110,7 +113,7 @@ impl Driver {
             Input::Outcome(outcome) => self.engine.conclude(*outcome, now),
             Input::Watch { kind, is_working: true } => {
                 let was_waiting = self.unsynced.remove(&kind) | flow.blind_to.remove(&kind);
-                if was_waiting && self.unsynced.is_empty() && flow.blind_to.is_empty() {
+                if was_waiting && self.is_in_sync(flow) {
                     let state = self.engine.state();
                     tracing::info!(
                         nodes = state.nodes.len(),
