@@ -121,8 +121,10 @@ impl<'a> Devices<'a> {
     fn sift_open_claims(&self, sieve: &mut Sieve) {
         let shape = self.allocator.shape();
         let (mut error, mut too_long) = (None, crate::state::NodeSet::default());
+        let mut is_unfinished = false;
         let failing = self.cache.verdicts.failing(&shape, self.state, &sieve.alive, |slot| {
             if self.steps.get() > STEPS_PER_ATTEMPT {
+                is_unfinished = true;
                 return None;
             }
             match self.failure(slot) {
@@ -136,6 +138,9 @@ impl<'a> Devices<'a> {
                 }
             }
         });
+        if is_unfinished {
+            sieve.mark_unfinished();
+        }
         sieve.error = sieve.error.take().or(error);
         let too_long = self
             .cache

@@ -19,11 +19,26 @@ pub struct Sieve {
     /// A failure on one node fails the whole attempt.
     pub error: Option<String>,
     rejections: Option<Vec<Rejection>>,
+    is_unfinished: bool,
 }
 
 impl Sieve {
     pub fn new(nodes: NodeSet, is_recording: bool) -> Self {
-        Self { alive: nodes, plugin: None, error: None, rejections: is_recording.then(Vec::new) }
+        let rejections = is_recording.then(Vec::new);
+        Self { alive: nodes, plugin: None, error: None, rejections, is_unfinished: false }
+    }
+
+    /// Whether a filter used up its slice of work before it had judged every node.
+    ///
+    /// The nodes that it did not reach are rejected, so `alive` may lack the best node. The caller should
+    /// serve other pods, then prepare this pod's filters afresh and sift again. Each round continues where
+    /// the last one stopped.
+    pub fn is_unfinished(&self) -> bool {
+        self.is_unfinished
+    }
+
+    pub(in crate::plugins) fn mark_unfinished(&mut self) {
+        self.is_unfinished = true;
     }
 
     pub fn is_recording(&self) -> bool {
