@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Envelope, Interned, Key, NodeSelector, Quantity, Str, internable, nullable};
+use super::{Envelope, Interned, Key, NodeSelector, Quantity, Str, internable};
 
 /// Fields that this scheduler does not know. A rule that it cannot honour must not be ignored.
 type Unknown = BTreeMap<Str, Value>;
@@ -219,7 +219,6 @@ pub struct DeviceConstraint {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct DeviceClaimSpec {
-    #[serde(deserialize_with = "nullable")]
     pub requests: Vec<DeviceRequest>,
     pub constraints: Vec<DeviceConstraint>,
     pub config: Vec<DeviceConfig>,

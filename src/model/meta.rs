@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 
 use super::{Labels, Str};
 
@@ -93,8 +93,3 @@ pub struct Envelope<Spec: Default, Status: Default = serde::de::IgnoredAny> {
 }
 
 pub type QuantityMap = BTreeMap<Str, super::Quantity>;
-
-/// Go writes `null` for an empty list that is not marked `omitempty`.
-pub fn nullable<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(input: D) -> Result<T, D::Error> {
-    Option::deserialize(input).map(Option::unwrap_or_default)
-}

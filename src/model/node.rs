@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{Envelope, Interned, Labels, Resources, Str, Taint, internable, nullable};
+use super::{Envelope, Interned, Labels, Resources, Str, Taint, internable};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(from = "Envelope<Spec, Status>")]
@@ -34,7 +34,6 @@ struct Status {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Image {
-    #[serde(deserialize_with = "nullable")]
     names: Vec<Str>,
     size_bytes: i64,
 }

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{Labels, Node, Operator, Requirement, Selector, internable, nullable};
+use super::{Labels, Node, Operator, Requirement, Selector, internable};
 
 pub const NAME_FIELD: &str = "metadata.name";
 
@@ -53,7 +53,7 @@ impl NodeTerm {
 /// Terms of which one must match.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 pub struct NodeSelector {
-    #[serde(default, rename = "nodeSelectorTerms", deserialize_with = "nullable")]
+    #[serde(default, rename = "nodeSelectorTerms")]
     pub terms: Vec<NodeTerm>,
 }
 

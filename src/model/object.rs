@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::de::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
+use super::nulls::NullAsEmpty;
 use super::workload::Selecting;
 use super::{
     Budget, CsiDriver, CsiNode, DeviceClaim, DeviceClass, DeviceSlice, Envelope, Grouping, Key, Labels,
@@ -99,6 +100,7 @@ pub enum Change {
 
 impl Object {
     pub fn read<'de, D: Deserializer<'de>>(kind: Kind, input: D) -> Result<Self, D::Error> {
+        let input = NullAsEmpty(input);
         let grouping = |grouping: Grouping| Self::Grouping(kind, Arc::new(grouping));
         Ok(match kind {
             Kind::Node => Self::Node(Arc::new(Deserialize::deserialize(input)?)),
@@ -140,7 +142,9 @@ impl Object {
         let mut kept = json!({"metadata": {}, "spec": {}, "status": {}});
         for section in ["metadata", "spec", "status"] {
             for (field, content) in value.get(section).and_then(Value::as_object).into_iter().flatten() {
-                let reads = |content: &&Value| Pod::deserialize(&json!({section: {field: content}})).is_ok();
+                let reads = |content: &&Value| {
+                    Pod::deserialize(NullAsEmpty(&json!({section: {field: content}}))).is_ok()
+                };
                 let requests = content
                     .as_array()
                     .into_iter()
@@ -153,7 +157,7 @@ impl Object {
                 }
             }
         }
-        let mut pod = Pod::deserialize(&kept).ok().filter(|pod| !pod.key.name.is_empty())?;
+        let mut pod = Pod::deserialize(NullAsEmpty(&kept)).ok().filter(|pod| !pod.key.name.is_empty())?;
         if let Some(pending) = &mut pod.pending {
             pending.problem = Some(format!("kube-berth cannot read this pod: {cause}"));
         }

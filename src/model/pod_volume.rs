@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::{Str, nullable};
+use super::Str;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum PodVolume {
@@ -99,7 +99,6 @@ struct SourceWire {
     #[serde(alias = "iqn", alias = "image")]
     id: Str,
     pool: Option<Str>,
-    #[serde(deserialize_with = "nullable")]
     monitors: Vec<Str>,
     read_only: bool,
 }

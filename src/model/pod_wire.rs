@@ -9,7 +9,7 @@ use super::pod_volume::VolumeWire;
 use super::{
     Condition, DEFAULT_SCHEDULER, Demand, Envelope, HostPort, Interned, Labels, NodeAffinity, Operator,
     PendingStatus, Pod, PodAffinity, PodDeviceClaim, QuantityMap, Selector, SpreadSpec, Str, TermKind,
-    Toleration, TolerationOperator, nullable,
+    Toleration, TolerationOperator,
 };
 
 pub(super) type PodWire = Envelope<Spec, Status>;
@@ -17,7 +17,6 @@ pub(super) type PodWire = Envelope<Spec, Status>;
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Spec {
-    #[serde(deserialize_with = "nullable")]
     pub(super) containers: Vec<Container>,
     pub(super) init_containers: Vec<Container>,
     pub(super) overhead: QuantityMap,

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use super::pod_volume::VolumeWire;
 use super::{
     Attachment, Envelope, Interned, Key, Labels, Meta, NodeSelector, NodeTerm, Operator, Quantity,
-    QuantityMap, Requirement, Selector, Str, nullable,
+    QuantityMap, Requirement, Selector, Str,
 };
 
 pub const READ_WRITE_ONCE_POD: &str = "ReadWriteOncePod";
@@ -70,7 +70,7 @@ pub struct VolumeClaim {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct ClaimSpec {
-    #[serde(flatten)]
+    #[serde(flatten, deserialize_with = "super::null_as_empty")]
     shared: SharedSpec,
     resources: super::pod_wire::Requirements,
     selector: Option<Selector>,
@@ -136,9 +136,9 @@ impl ClaimRef {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct VolumeSpec {
-    #[serde(flatten)]
+    #[serde(flatten, deserialize_with = "super::null_as_empty")]
     shared: SharedSpec,
-    #[serde(flatten)]
+    #[serde(flatten, deserialize_with = "super::null_as_empty")]
     in_tree: VolumeWire,
     capacity: QuantityMap,
     claim_ref: Option<ClaimRef>,
@@ -240,7 +240,7 @@ pub struct CsiNode {
 
 #[derive(Default, Deserialize)]
 struct CsiNodeSpec {
-    #[serde(default, deserialize_with = "nullable")]
+    #[serde(default)]
     drivers: Vec<DriverWire>,
 }
 

@@ -8,6 +8,7 @@ mod explain;
 mod hostile;
 mod inputs;
 mod layers;
+mod nulls;
 mod parsers;
 mod properties;
 mod queue;

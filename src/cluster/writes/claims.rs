@@ -181,8 +181,8 @@ impl Writer {
                 return Ok(());
             }
             let current = field(json, &["status", "allocation"]);
-            let is_unchanged = serde::Deserialize::deserialize(&*current)
-                .is_ok_and(|now: Option<_>| now == claim.allocation);
+            let is_unchanged =
+                crate::model::null_as_empty(&*current).is_ok_and(|now: Option<_>| now == claim.allocation);
             check(is_unchanged, || "its allocation has changed".into())?;
             allocation.iter().for_each(|allocation| current.clone_from(allocation));
             add_once(
