@@ -7,16 +7,19 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use arc_swap::ArcSwap;
+use base64::prelude::{BASE64_STANDARD, Engine as _};
 use bytes::Bytes;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use http::{HeaderValue, Method, Request, Response, header};
 use http_body_util::{BodyExt, Full, Limited};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 use serde_json::Value;
 use tower::ServiceExt;
 
 use super::clock;
 use super::connection::{Reply, Source, Transport, transport};
-use crate::config::ClientConnection;
+use crate::config::{ClientConnection, Extender};
 use crate::telemetry::Metrics;
 
 const USER_AGENT: &str = concat!("kube-berth/", env!("CARGO_PKG_VERSION"));
@@ -104,7 +107,33 @@ impl Api {
         Ok(Self { source: Some(source.clone()), ..Self::from_config(&source.load().await?)? })
     }
 
-    pub(super) fn from_config(config: &kube::Config) -> anyhow::Result<Self> {
+    /// A client whose paths are relative to the extender's `urlPrefix`.
+    pub(super) fn for_extender(settings: &Extender) -> anyhow::Result<Self> {
+        let mut config = kube::Config::new(
+            settings.url_prefix.trim_end_matches('/').parse().context("urlPrefix is not a URL")?,
+        );
+        let tls = settings.tls_config.clone().unwrap_or_default();
+        let authority = match (&tls.ca_data, &tls.ca_file) {
+            (Some(data), _) => Some(BASE64_STANDARD.decode(data).context("tlsConfig.caData is not base64")?),
+            (_, Some(path)) => Some(std::fs::read(path).with_context(|| format!("cannot read {path}"))?),
+            _ => None,
+        };
+        config.accept_invalid_certs = tls.insecure || (settings.enable_https && authority.is_none());
+        let roots = authority
+            .map(|pem| CertificateDer::pem_slice_iter(&pem).map(|der| der.map(|der| der.to_vec())).collect());
+        config.root_cert = roots.transpose().context("the CA in tlsConfig is not PEM")?;
+        if config.accept_invalid_certs || config.cluster_url.scheme_str() != Some("https") {
+            // The system's roots would go unused, and an image may have none.
+            config.root_cert.get_or_insert_default();
+        }
+        config.tls_server_name = tls.server_name;
+        let identity = &mut config.auth_info;
+        (identity.client_certificate, identity.client_certificate_data) = (tls.cert_file, tls.cert_data);
+        (identity.client_key, identity.client_key_data) = (tls.key_file, tls.key_data.map(Into::into));
+        Self::from_config(&config)
+    }
+
+    fn from_config(config: &kube::Config) -> anyhow::Result<Self> {
         let url = &config.cluster_url;
         let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
         let server =

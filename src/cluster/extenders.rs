@@ -4,10 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Context;
-use base64::prelude::{BASE64_STANDARD, Engine as _};
 use http::Method;
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
@@ -44,28 +41,7 @@ fn stated_error(reply: &Value) -> Option<&str> {
 
 impl Remote {
     fn new(settings: &Extender, fence: &Arc<Fence>) -> anyhow::Result<Self> {
-        let mut config = kube::Config::new(
-            settings.url_prefix.trim_end_matches('/').parse().context("urlPrefix is not a URL")?,
-        );
-        let tls = settings.tls_config.clone().unwrap_or_default();
-        let authority = match (&tls.ca_data, &tls.ca_file) {
-            (Some(data), _) => Some(BASE64_STANDARD.decode(data).context("tlsConfig.caData is not base64")?),
-            (_, Some(path)) => Some(std::fs::read(path).with_context(|| format!("cannot read {path}"))?),
-            _ => None,
-        };
-        config.accept_invalid_certs = tls.insecure || (settings.enable_https && authority.is_none());
-        let roots = authority
-            .map(|pem| CertificateDer::pem_slice_iter(&pem).map(|der| der.map(|der| der.to_vec())).collect());
-        config.root_cert = roots.transpose().context("the CA in tlsConfig is not PEM")?;
-        if config.accept_invalid_certs || config.cluster_url.scheme_str() != Some("https") {
-            // The system's roots would go unused, and an image may have none.
-            config.root_cert.get_or_insert_default();
-        }
-        config.tls_server_name = tls.server_name;
-        let identity = &mut config.auth_info;
-        (identity.client_certificate, identity.client_certificate_data) = (tls.cert_file, tls.cert_data);
-        (identity.client_key, identity.client_key_data) = (tls.key_file, tls.key_data.map(Into::into));
-        let mut api = Api::from_config(&config)?;
+        let mut api = Api::for_extender(settings)?;
         api.timeout =
             Some(settings.http_timeout.0).filter(|timeout| !timeout.is_zero()).unwrap_or(DEFAULT_TIMEOUT);
         api.fence = Some(Arc::clone(fence));

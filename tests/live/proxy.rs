@@ -12,7 +12,6 @@ use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
 use kube::client::ConfigExt;
 
-use crate::support::client::RUNTIME;
 use crate::support::http::{Server, serve};
 use crate::support::plane::Plane;
 
@@ -36,11 +35,9 @@ pub enum Fault {
 
 /// `choose` sees each request's path and query.
 pub fn proxy(plane: &Plane, choose: impl Fn(&str) -> Option<Fault> + Send + Sync + 'static) -> Server {
-    let source = kube_berth::cluster::Source {
-        kubeconfig: Some(plane.kubeconfig_via(plane.port, serde_json::json!({}))),
-        ..Default::default()
-    };
-    let connector = RUNTIME.block_on(source.load()).unwrap().rustls_https_connector().unwrap();
+    let kubeconfig =
+        kube::config::Kubeconfig::read_from(plane.kubeconfig_via(plane.port, serde_json::json!({})));
+    let connector = kube::Config::try_from(kubeconfig.unwrap()).unwrap().rustls_https_connector().unwrap();
     let (client, port) =
         (Client::builder(TokioExecutor::new()).build::<_, Full<Bytes>>(connector), plane.port);
     serve::<UnsyncBoxBody<Bytes, Error>, _>(Some(plane.dir.path()), move |request| {
