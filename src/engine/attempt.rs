@@ -9,7 +9,7 @@ use super::{
     UNSCHEDULABLE, Verdict,
 };
 use crate::config::{Plugin, PluginSet, Point};
-use crate::model::{Key, Pod, Str};
+use crate::model::{Key, Kind, Pod, Str};
 use crate::plugins::dynamic_resources;
 
 impl Engine {
@@ -27,8 +27,8 @@ impl Engine {
         if !pod.gates().is_empty() && profile.runs(Point::PreEnqueue, Plugin::SchedulingGates) {
             return Some(format!("waiting for scheduling gates: [{}]", pod.gates().join(" ")));
         }
-        let waits_for_claims =
-            self.judge.options.has_device_api && profile.runs(Point::PreEnqueue, Plugin::DynamicResources);
+        let waits_for_claims = self.state.features.sees(Kind::ResourceClaim)
+            && profile.runs(Point::PreEnqueue, Plugin::DynamicResources);
         dynamic_resources::claims_of(&self.state, pod).err().filter(|_| waits_for_claims)
     }
 
@@ -109,7 +109,7 @@ impl Engine {
         self.queue.record_failure(&pod.key, None, now);
         self.nominate(pod, None, now);
         self.report(&pod.key, Some((SCHEDULER_ERROR, cause)));
-        match self.judge.options.problem_with(pod) {
+        match self.problem_with(pod) {
             Some(_) => self.queue.park(&pod.key),
             None => self.queue.move_to(&pod.key, Place::Backoff { is_error: true }, "ScheduleAttemptFailure"),
         }

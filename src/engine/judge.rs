@@ -82,8 +82,8 @@ impl Judge {
 
     /// With `advice`, extenders that have not been asked are not asked about nodes.
     pub fn decide(&mut self, state: &mut State, index: usize, pod: &Pod, advice: Option<&Advice>) -> Verdict {
-        if let Some(problem) = self.options.problem_with(pod) {
-            return Verdict::Error(problem.into());
+        if let Some(problem) = plugins::problem_with(state, &self.config.profiles[index], pod) {
+            return Verdict::Error(problem);
         }
         if state.nodes.is_empty() {
             let message = "no nodes available to schedule pods".into();

@@ -6,6 +6,7 @@ mod attempt;
 mod binding;
 mod changes;
 mod diagnosis;
+mod features;
 mod judge;
 mod preemption;
 mod queue;
@@ -37,7 +38,6 @@ pub struct Options {
     pub respects_budgets: bool,
     /// Gives the first profile every pod that names no other, as simulation needs.
     pub takes_every_pod: bool,
-    pub has_device_api: bool,
     /// How long a pod stays parked when nothing wakes it.
     pub max_parked: Duration,
     pub tuning: Tuning,
@@ -52,20 +52,10 @@ impl Default for Options {
             redacts_taints: false,
             respects_budgets: false,
             takes_every_pod: false,
-            has_device_api: true,
             max_parked: Duration::from_secs(300),
             tuning: Tuning::default(),
             stopwatch: None,
         }
-    }
-}
-
-impl Options {
-    /// Why no attempt can judge the pod.
-    fn problem_with<'a>(&self, pod: &'a Pod) -> Option<&'a str> {
-        let lacks_api = !self.has_device_api && !pod.device_claims.is_empty();
-        pod.problem().or(lacks_api
-            .then_some("pod has resource claims, and this cluster does not serve resource.k8s.io/v1"))
     }
 }
 

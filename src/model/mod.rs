@@ -4,8 +4,11 @@
 
 mod demand;
 mod device;
+mod features;
+mod gates;
 pub(crate) mod intern;
 mod json;
+mod kind;
 mod labels;
 mod meta;
 mod node;
@@ -25,9 +28,12 @@ mod workload;
 
 pub use demand::Demand;
 pub use device::*;
+pub use features::{Features, Release, Visibility};
+pub use gates::{Gate, Gates};
 pub use intern::Interned;
 pub(crate) use intern::internable;
 pub use json::{field, items};
+pub use kind::Kind;
 pub use labels::*;
 pub use meta::*;
 pub use node::Node;

@@ -1,4 +1,4 @@
-//! The kinds that the scheduler watches, and changes to them.
+//! An object of any watched kind, and changes to such objects.
 
 use std::sync::Arc;
 
@@ -8,68 +8,10 @@ use serde_json::{Value, json};
 use super::nulls::NullAsEmpty;
 use super::workload::Selecting;
 use super::{
-    Budget, CsiDriver, CsiNode, DeviceClaim, DeviceClass, DeviceSlice, Envelope, Grouping, Key, Labels,
+    Budget, CsiDriver, CsiNode, DeviceClaim, DeviceClass, DeviceSlice, Envelope, Grouping, Key, Kind, Labels,
     Namespace, Node, Pod, Selector, Set, StorageCapacity, StorageClass, Volume, VolumeAttachment,
     VolumeClaim,
 };
-
-macro_rules! kinds {
-    ($($kind:ident $api_version:literal $plural:literal $namespaced:literal,)+) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub enum Kind { $($kind),+ }
-
-        impl Kind {
-            pub const ALL: &[Self] = &[$(Self::$kind),+];
-
-            pub fn name(self) -> &'static str {
-                match self { $(Self::$kind => stringify!($kind)),+ }
-            }
-
-            pub fn api_version(self) -> &'static str {
-                match self { $(Self::$kind => $api_version),+ }
-            }
-
-            pub fn plural(self) -> &'static str {
-                match self { $(Self::$kind => $plural),+ }
-            }
-
-            pub fn is_namespaced(self) -> bool {
-                match self { $(Self::$kind => $namespaced),+ }
-            }
-        }
-    };
-}
-
-kinds! {
-    Node "v1" "nodes" false,
-    Pod "v1" "pods" true,
-    Namespace "v1" "namespaces" false,
-    Service "v1" "services" true,
-    ReplicationController "v1" "replicationcontrollers" true,
-    ReplicaSet "apps/v1" "replicasets" true,
-    StatefulSet "apps/v1" "statefulsets" true,
-    PodDisruptionBudget "policy/v1" "poddisruptionbudgets" true,
-    PersistentVolume "v1" "persistentvolumes" false,
-    PersistentVolumeClaim "v1" "persistentvolumeclaims" true,
-    StorageClass "storage.k8s.io/v1" "storageclasses" false,
-    CSINode "storage.k8s.io/v1" "csinodes" false,
-    CSIDriver "storage.k8s.io/v1" "csidrivers" false,
-    CSIStorageCapacity "storage.k8s.io/v1" "csistoragecapacities" true,
-    VolumeAttachment "storage.k8s.io/v1" "volumeattachments" false,
-    DeviceClass "resource.k8s.io/v1" "deviceclasses" false,
-    ResourceSlice "resource.k8s.io/v1" "resourceslices" false,
-    ResourceClaim "resource.k8s.io/v1" "resourceclaims" true,
-}
-
-impl Kind {
-    pub fn find(api_version: &str, name: &str) -> Option<Self> {
-        Self::ALL.iter().copied().find(|kind| kind.name() == name && kind.api_version() == api_version)
-    }
-
-    pub fn is_device_api(self) -> bool {
-        matches!(self, Self::DeviceClass | Self::ResourceSlice | Self::ResourceClaim)
-    }
-}
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Object {

@@ -10,12 +10,14 @@ pub mod node_resources;
 mod node_unschedulable;
 mod node_volume_limits;
 pub mod pod_topology_spread;
+mod prerequisites;
 pub mod taint_toleration;
 pub mod volume_binding;
 mod volume_restrictions;
 mod volume_zone;
 
 pub use framework::*;
+pub(crate) use prerequisites::problem_with;
 
 use crate::config::{Plugin, Point};
 use crate::state::NodeSet;

@@ -17,6 +17,11 @@ fn attachments<'a>(storage: &'a Storage, pod: &'a Pod) -> impl Iterator<Item = A
     claimed.chain(pod.disks().filter_map(Disk::attachment))
 }
 
+/// Whether some node limits the driver of one of the pod's volumes.
+pub(super) fn applies_to(storage: &Storage, pod: &Pod) -> bool {
+    attachments(storage, pod).any(|volume| storage.is_limited(&volume.driver))
+}
+
 struct Limits<'a> {
     cycle: &'a Cycle<'a>,
     wanted: Set<Attachment>,

@@ -28,10 +28,11 @@ pub use ports::Ports;
 pub use storage::Storage;
 pub use topology::{DomainCounts, Topology, layers};
 
-use crate::model::{Key, Node, Pod, Str};
+use crate::model::{Features, Key, Node, Pod, Str};
 
 #[derive(Clone, Default)]
 pub struct State {
+    pub features: Features,
     pub nodes: Nodes,
     pub matches: Matches,
     pub ports: Ports,

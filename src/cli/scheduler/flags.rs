@@ -9,6 +9,7 @@ use crate::cli::logging::Format;
 use crate::cli::{Common, Persona, path, switch};
 use crate::cluster::Source;
 use crate::config::{Config, GoDuration};
+use crate::model::Gates;
 use crate::server::{AccessSettings, TlsSettings};
 
 #[derive(Args)]
@@ -209,8 +210,12 @@ fn set<T: Clone>(field: &mut T, flag: &Option<T>) {
 }
 
 impl Flags {
+    pub(super) fn gates(&self) -> Result<Gates> {
+        Gates::parse(&self.feature_gates).map_err(|cause| anyhow::anyhow!("--feature-gates: {cause}"))
+    }
+
     pub(in crate::cli) fn config(&self, common: &Common, persona: Persona) -> Result<Config> {
-        super::gates::check(&self.feature_gates)?;
+        self.gates()?;
         for version in &self.emulated_version {
             ensure!(
                 version.trim_start_matches("kube=") == "1.34",

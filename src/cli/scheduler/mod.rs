@@ -2,7 +2,6 @@
 //! lease with the probes, so that no amount of work can make a healthy leader look dead.
 
 mod flags;
-mod gates;
 
 use std::net::ToSocketAddrs;
 use std::sync::Arc;
@@ -24,7 +23,7 @@ use crate::cluster::{
 };
 use crate::config::Config;
 use crate::engine::{Engine, Options};
-use crate::model::{Kind, printable};
+use crate::model::{Features, Kind, Visibility, printable};
 use crate::server::{Access, Routes, Server, Tls, listen};
 use crate::state::State;
 use crate::telemetry::{Health, Metrics};
@@ -185,7 +184,14 @@ impl Scheduler<'_> {
                 "the cluster does not serve resource.k8s.io/v1, so only pods with resource claims cannot be scheduled"
             );
         }
-        let kinds = Kind::ALL.iter().copied().filter(|kind| has_device_api || !kind.is_device_api());
+        let kinds = Kind::ALL
+            .iter()
+            .copied()
+            .filter(|kind| has_device_api || kind.api_version() != "resource.k8s.io/v1");
+        let mut features = Features::new(self.flags.gates().unwrap_or_default());
+        for kind in Kind::ALL.iter().filter(|kind| !kinds.clone().any(|served| served == **kind)) {
+            features.set_visibility(*kind, Visibility::Unserved);
+        }
         let mut watches = JoinSet::new();
         kinds.clone().for_each(|kind| drop(watches.spawn(informer.clone().run(kind))));
         let (config, unsynced) = (Arc::clone(&self.config), kinds.collect());
@@ -195,7 +201,8 @@ impl Scheduler<'_> {
         let (alive, died) = oneshot::channel::<()>();
         let thread =
             std::thread::Builder::new().name("engine".into()).stack_size(16 << 20).spawn(move || {
-                let (_alive, engine) = (alive, Engine::new(config, Options { has_device_api, ..options }));
+                let (_alive, mut engine) = (alive, Engine::new(config, options));
+                engine.set_features(features, clock());
                 let driver = Driver { engine, inputs, writer, fence, health, metrics, snapshots, unsynced };
                 Builder::new_current_thread()
                     .enable_time()

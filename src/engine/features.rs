@@ -1,0 +1,49 @@
+//! Follows changes in what the cluster offers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Engine;
+use super::queue::Place;
+use crate::model::{Features, Kind, Pod, Visibility};
+use crate::plugins;
+
+const CAUSE: &str = "ForceActivate";
+
+impl Engine {
+    /// Takes the cluster's new features, and tries again the waiting pods for which they make a difference.
+    pub fn set_features(&mut self, features: Features, now: Duration) {
+        let old = &self.state.features;
+        // An interruption helps no pod and usually ends in a moment, so it is not worth telling parked pods of.
+        let is_news = |kind: &Kind| {
+            let visibility = features.visibility(*kind);
+            !kind.is_required()
+                && visibility != old.visibility(*kind)
+                && visibility != Visibility::Interrupted
+        };
+        if features.release == old.release && features.gates == old.gates && !Kind::ALL.iter().any(is_news) {
+            self.state.features = features;
+            return;
+        }
+        let mut waiting: Vec<(Arc<Pod>, Option<String>)> = Vec::new();
+        for record in self.state.pods().values().filter(|record| record.slot.is_none()) {
+            waiting.push((Arc::clone(&record.pod), self.problem_with(&record.pod)));
+        }
+        self.state.features = features;
+        for (pod, old_problem) in waiting {
+            if self.problem_with(&pod) == old_problem {
+                continue;
+            }
+            if self.queue.is_in(&pod, Place::Gated) && self.gate(&pod).is_none() {
+                self.queue.move_to(&pod.key, Place::Active, CAUSE);
+            }
+            self.queue.wake_pod(&pod.key, CAUSE, now);
+        }
+    }
+
+    /// Why no attempt can judge the pod.
+    pub(super) fn problem_with(&self, pod: &Pod) -> Option<String> {
+        let profile = &self.config().profiles[self.profile_of(pod).unwrap_or(0)];
+        plugins::problem_with(&self.state, profile, pod)
+    }
+}

@@ -1,0 +1,43 @@
+//! What must hold before a pod can be judged at all.
+//!
+//! A plugin that cannot see a kind finds no objects of it, and would pass nodes that it ought to refuse. So a pod
+//! that depends on such a kind is not judged, while every other pod is scheduled as usual.
+
+use super::node_volume_limits;
+use crate::config::{Plugin, Point, Profile};
+use crate::model::{Kind, Pod, Release};
+use crate::state::State;
+
+const DEVICE_KINDS: [Kind; 3] = [Kind::ResourceClaim, Kind::ResourceSlice, Kind::DeviceClass];
+/// Before this release kube-scheduler ignores VolumeAttachments, and its role cannot list them.
+const FIRST_TO_COUNT_ATTACHMENTS: Release = Release::v1(32);
+
+/// Why no attempt can judge the pod. Trying again is pointless until the pod or the cluster's features change.
+pub(crate) fn problem_with(state: &State, profile: &Profile, pod: &Pod) -> Option<String> {
+    if let Some(problem) = pod.problem() {
+        return Some(problem.into());
+    }
+    unseen_devices(state, pod).or_else(|| unseen_attachments(state, profile, pod))
+}
+
+fn unseen_devices(state: &State, pod: &Pod) -> Option<String> {
+    if pod.device_claims.is_empty() {
+        return None;
+    }
+    let cause = DEVICE_KINDS.into_iter().find_map(|kind| state.features.why_unseen(kind))?;
+    Some(format!("pod has resource claims, and {cause}"))
+}
+
+/// A volume that is still attached after its pod has gone counts against the node's limit.
+fn unseen_attachments(state: &State, profile: &Profile, pod: &Pod) -> Option<String> {
+    let features = &state.features;
+    if features.sees(Kind::VolumeAttachment)
+        || features.release < FIRST_TO_COUNT_ATTACHMENTS
+        || !profile.runs(Point::Filter, Plugin::NodeVolumeLimits)
+        || !node_volume_limits::applies_to(&state.storage, pod)
+    {
+        return None;
+    }
+    let cause = features.why_unseen(Kind::VolumeAttachment)?;
+    Some(format!("pod has volumes that count against a node's limit, and {cause}"))
+}
