@@ -20,7 +20,8 @@ fn collections(value: &Value, pointer: &str, found: &mut Vec<(String, Value)>) {
     }
     for (name, field) in value.as_object().into_iter().flatten() {
         let pointer = format!("{pointer}/{}", name.replace('/', "~1"));
-        if field.is_object() && MAPS.contains(&name.as_str()) {
+        // A CSINode's `allocatable` is a struct, although a node's is a map.
+        if field.is_object() && MAPS.contains(&name.as_str()) && !pointer.starts_with("/spec/drivers") {
             found.push((pointer.clone(), json!({})));
         }
         collections(field, &pointer, found);
