@@ -5,6 +5,7 @@ mod support;
 
 mod claims;
 mod differential;
+mod events;
 mod everyday;
 mod extenders;
 mod faults;

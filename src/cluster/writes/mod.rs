@@ -36,7 +36,6 @@ pub struct Writer {
     extenders: Extenders,
     metrics: Arc<Metrics>,
     complaints: Arc<Complaints>,
-    profiles: Vec<Str>,
     pub window: Arc<Window>,
     pub pace: Arc<Pace>,
     recalls: Recalls,
@@ -75,7 +74,6 @@ impl Writer {
             statuses: Statuses::new(&metrics),
             metrics,
             complaints,
-            profiles,
             chores: Semaphore::new(MAX_CHORES),
         }
     }

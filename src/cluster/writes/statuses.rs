@@ -1,8 +1,8 @@
 //! Writes `PodScheduled` and `nominatedNodeName`. Autoscalers add nodes because of these, so they are
 //! coalesced for each pod and retried, never dropped.
 
-use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
@@ -15,85 +15,123 @@ use super::Writer;
 use crate::cluster::retry::Backoff;
 use crate::cluster::{ApiError, paths};
 use crate::engine::PodStatus;
-use crate::model::{Kind, Map, Object, Pod, Set, Str};
+use crate::model::{Kind, Map, Object, Pod, Str};
 use crate::telemetry::Metrics;
 
 const MAX_CONFLICTS: usize = 4;
 
-#[derive(Default)]
-struct Pending {
-    /// By UID.
-    wanted: Map<Str, (Arc<Pod>, PodStatus)>,
-    order: VecDeque<Str>,
-    /// One write at a time for each pod, so that an older one cannot land last.
-    writing: Set<Str>,
-    /// Writes that failed but may yet land. Each is repeated before a newer one, which might change
-    /// nothing, and so would leave the pod at the version that the old one names.
-    unsettled: Map<Str, (Arc<Pod>, PodStatus)>,
+/// A status, and the version of the pod that it was decided for.
+#[derive(Clone)]
+struct Write {
+    pod: Arc<Pod>,
+    status: PodStatus,
 }
 
+/// Where the status of one pod stands. A pod has one write at a time, so that an older one cannot land last.
+enum Entry {
+    Waiting {
+        /// Its key in [`Backlog::order`].
+        ticket: u64,
+        wanted: Write,
+        /// A write that failed but may yet land. It is repeated before `wanted`, which might change nothing, and
+        /// so would leave the pod at the version that the failed write names.
+        in_doubt: Option<Box<Write>>,
+    },
+    /// `wanted` is the latest status, which may be newer than the one being written. It is `None` once cancelled.
+    Writing { wanted: Option<Write> },
+}
+
+/// The statuses that have yet to be written: at most one entry for each pod, however often its status changes.
+#[derive(Default)]
+struct Backlog {
+    /// By the pod's UID.
+    entries: Map<Str, Entry>,
+    /// The UIDs of the waiting entries, the longest waiting first.
+    order: BTreeMap<u64, Str>,
+    last_ticket: u64,
+}
+
+impl Backlog {
+    fn enqueue(&mut self, wanted: Write, in_doubt: Option<Box<Write>>) {
+        self.last_ticket += 1;
+        let uid = wanted.pod.uid.clone();
+        self.order.insert(self.last_ticket, uid.clone());
+        self.entries.insert(uid, Entry::Waiting { ticket: self.last_ticket, wanted, in_doubt });
+    }
+
+    fn set(&mut self, write: Write) {
+        match self.entries.get_mut(&write.pod.uid) {
+            Some(Entry::Waiting { wanted, .. }) => *wanted = write,
+            Some(Entry::Writing { wanted }) => *wanted = Some(write),
+            None => self.enqueue(write, None),
+        }
+    }
+
+    fn cancel(&mut self, uid: &Str) {
+        match self.entries.get_mut(uid) {
+            Some(Entry::Waiting { ticket, .. }) => {
+                self.order.remove(ticket);
+                self.entries.remove(uid);
+            }
+            Some(Entry::Writing { wanted }) => *wanted = None,
+            None => {}
+        }
+    }
+
+    fn next(&mut self) -> Option<Write> {
+        let (_, uid) = self.order.pop_first()?;
+        let Entry::Waiting { wanted, in_doubt, .. } = self.entries.remove(&uid)? else { return None };
+        let write = in_doubt.map_or_else(|| wanted.clone(), |write| *write);
+        self.entries.insert(uid, Entry::Writing { wanted: Some(wanted) });
+        Some(write)
+    }
+
+    fn finish(&mut self, sent: Write, result: Result<(), ApiError>) {
+        let Some(Entry::Writing { wanted: Some(wanted) }) = self.entries.remove(&sent.pod.uid) else {
+            return;
+        };
+        match result {
+            Ok(()) if wanted.status == sent.status => {}
+            Err(error) if error.is_transient() => self.enqueue(wanted, Some(Box::new(sent))),
+            _ => self.enqueue(wanted, None),
+        }
+    }
+}
+
+/// The statuses that have yet to be written. Any thread may add to them.
 pub struct Statuses {
-    pending: Mutex<Pending>,
+    waiting: Mutex<Backlog>,
     arrived: Notify,
+    /// Counts the pods whose status is waiting or being written.
     pub backlog: IntGauge,
 }
 
 impl Statuses {
     pub fn new(metrics: &Metrics) -> Self {
         Self {
-            pending: Mutex::default(),
+            waiting: Mutex::default(),
             arrived: Notify::new(),
             backlog: metrics.write_backlog.with_label_values(&["conditions"]),
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, Pending> {
-        self.pending.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Changes the backlog, and keeps its gauge in step.
+    fn change<T>(&self, change: impl FnOnce(&mut Backlog) -> T) -> T {
+        let mut waiting = self.waiting.lock().unwrap_or_else(PoisonError::into_inner);
+        let result = change(&mut waiting);
+        self.backlog.set(waiting.entries.len() as i64);
+        result
     }
 
+    /// Replaces any status of the same pod that is still waiting.
     pub fn set(&self, pod: Arc<Pod>, status: PodStatus) {
-        let (mut pending, uid) = (self.lock(), pod.uid.clone());
-        if pending.wanted.insert(uid.clone(), (pod, status)).is_none() && !pending.writing.contains(&uid) {
-            pending.order.push_back(uid);
-        }
-        self.backlog.set(pending.wanted.len() as i64);
+        self.change(|waiting| waiting.set(Write { pod, status }));
         self.arrived.notify_one();
     }
 
-    /// The pod is about to be bound, and a failed binding reports itself.
+    /// The pod is about to be bound, so its status is out of date. If the binding fails, a new one is set.
     pub fn cancel(&self, pod: &Pod) {
-        let mut pending = self.lock();
-        if pending.wanted.remove(&pod.uid).is_some() {
-            pending.unsettled.remove(&pod.uid);
-            self.backlog.set(pending.wanted.len() as i64);
-        }
-    }
-
-    fn next(&self) -> Option<(Arc<Pod>, PodStatus)> {
-        let mut pending = self.lock();
-        while let Some(uid) = pending.order.pop_front() {
-            if let Some(job) = pending.wanted.get(&uid).cloned()
-                && pending.writing.insert(uid.clone())
-            {
-                return pending.unsettled.remove(&uid).or(Some(job));
-            }
-        }
-        None
-    }
-
-    fn finish(&self, pod: Arc<Pod>, status: PodStatus, result: Result<(), ApiError>) {
-        let (mut pending, uid) = (self.lock(), pod.uid.clone());
-        pending.writing.remove(&uid);
-        let Some((_, wanted)) = pending.wanted.get(&uid) else { return };
-        if result.is_ok() && *wanted == status {
-            pending.wanted.remove(&uid);
-        } else {
-            pending.order.push_back(uid.clone());
-        }
-        if result.is_err_and(|error| error.is_transient()) {
-            pending.unsettled.insert(uid, (pod, status));
-        }
-        self.backlog.set(pending.wanted.len() as i64);
+        self.change(|waiting| waiting.cancel(&pod.uid));
     }
 }
 
@@ -102,15 +140,15 @@ impl Writer {
         let mut running = FuturesUnordered::new();
         loop {
             while running.len() < self.window.spare().max(4)
-                && let Some((pod, status)) = self.statuses.next()
+                && let Some(write) = self.statuses.change(Backlog::next)
             {
                 running.push(async move {
-                    let result = self.write_status(Arc::clone(&pod), &status).await;
+                    let result = self.write_status(Arc::clone(&write.pod), &write.status).await;
                     if let Err(error) = &result {
                         self.complaints.report("write pod conditions", error);
                         Backoff { failures: 4 }.wait(error).await;
                     }
-                    self.statuses.finish(pod, status, result);
+                    self.statuses.change(|waiting| waiting.finish(write, result));
                 });
             }
             tokio::select! { biased; Some(()) = running.next() => {}, () = self.statuses.arrived.notified() => {} }
@@ -169,20 +207,44 @@ impl Writer {
 mod tests {
     use super::*;
 
-    #[test]
-    fn a_write_in_doubt_is_settled_before_a_newer_one() {
-        let statuses = Statuses::new(&Metrics::new(Vec::new()).unwrap());
-        let pod: Arc<Pod> = serde_json::from_value(json!({"metadata": {"name": "a", "uid": "a"}})).unwrap();
-        let nominated = PodStatus { nominated_node: Some("node".into()), ..PodStatus::default() };
-        statuses.set(Arc::clone(&pod), nominated.clone());
-        let (_, sent) = statuses.next().unwrap();
-        statuses.set(Arc::clone(&pod), PodStatus::default());
-        statuses.finish(pod, sent, Err(ApiError::Transport("lost".into())));
-        for expected in [nominated, PodStatus::default()] {
-            let (pod, sent) = statuses.next().unwrap();
-            assert_eq!(sent, expected);
-            statuses.finish(pod, sent, Ok(()));
+    fn write(name: &str, message: &str) -> Write {
+        let pod = serde_json::from_value(json!({"metadata": {"name": name, "uid": name}})).unwrap();
+        Write { pod, status: PodStatus { message: message.into(), ..PodStatus::default() } }
+    }
+
+    /// Empties the backlog, with every write succeeding.
+    fn written(backlog: &mut Backlog) -> Vec<String> {
+        let mut messages = Vec::new();
+        while let Some(write) = backlog.next() {
+            messages.push(write.status.message.clone());
+            backlog.finish(write, Ok(()));
         }
-        assert!(statuses.next().is_none() && statuses.backlog.get() == 0);
+        assert!(backlog.entries.is_empty());
+        messages
+    }
+
+    #[test]
+    fn a_write_in_doubt_is_repeated_before_a_newer_one() {
+        let mut backlog = Backlog::default();
+        backlog.set(write("a", "old"));
+        let sent = backlog.next().unwrap();
+        backlog.set(write("a", "new"));
+        assert!(backlog.next().is_none());
+        backlog.finish(sent, Err(ApiError::Transport("lost".into())));
+        assert_eq!(written(&mut backlog), ["old", "new"]);
+    }
+
+    #[test]
+    fn a_pod_waits_once_however_often_its_status_is_set_and_cancelled() {
+        let mut backlog = Backlog::default();
+        for round in 0..50 {
+            backlog.set(write("parked", &format!("parked {round}")));
+            backlog.cancel(&"refused".into());
+            backlog.set(write("refused", &format!("refused {round}")));
+            backlog.set(write("bound", "bound"));
+            backlog.cancel(&"bound".into());
+        }
+        assert_eq!((backlog.entries.len(), backlog.order.len()), (2, 2));
+        assert_eq!(written(&mut backlog), ["parked 49", "refused 49"]);
     }
 }
