@@ -10,13 +10,14 @@ jobs:
   test:
     runs-on: ubuntu-24.04
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - run: rustup toolchain install 1.95 --component clippy,rustfmt && rustup default 1.95
-      - run: .ci/run
+      - name: Lints, rustdoc and tests
+        run: .ci/run
   kind:
     runs-on: ubuntu-24.04
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - uses: helm/kind-action@v1
         with:
           version: v0.30.0
@@ -25,13 +26,34 @@ jobs:
   dependencies:
     runs-on: ubuntu-24.04
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - uses: EmbarkStudios/cargo-deny-action@v2
         with:
           command: check advisories bans sources
+  binary:
+    strategy:
+      matrix:
+        include:
+          - {arch: amd64, runner: ubuntu-24.04}
+          - {arch: arm64, runner: ubuntu-24.04-arm}
+    runs-on: ${{ matrix.runner }}
+    env:
+      ARCH: ${{ matrix.arch }}
+    steps:
+      - uses: actions/checkout@v7
+      - run: docker build --target binary --tag binary .
+      - name: Run it in an image that has no C library
+        run: |
+          docker run --rm --network none --volume "$PWD/examples:/examples:ro" binary \
+            simulate -f /examples/nodes/general.yaml -f /examples/ordinary.yaml
+      - run: docker cp "$(docker create binary):/kube-berth" "kube-berth-linux-$ARCH"
+      - uses: actions/upload-artifact@v7
+        with:
+          name: ${{ matrix.arch }}
+          path: kube-berth-linux-*
   build:
     if: startsWith(github.ref, 'refs/tags/v')
-    needs: [test, kind, dependencies]
+    needs: [test, kind, dependencies, binary]
     strategy:
       matrix:
         include:
@@ -44,8 +66,8 @@ jobs:
     env:
       ARCH: ${{ matrix.arch }}
     steps:
-      - uses: actions/checkout@v4
-      - uses: docker/login-action@v3
+      - uses: actions/checkout@v7
+      - uses: docker/login-action@v4
         with:
           registry: ghcr.io
           username: ${{ github.actor }}
@@ -56,11 +78,6 @@ jobs:
             docker build --target "$target" --tag "$image" .
             docker push "$image"
           done
-          docker cp "$(docker create "$image"):/usr/local/bin/kube-berth" "kube-berth-linux-$ARCH"
-      - uses: actions/upload-artifact@v4
-        with:
-          name: ${{ matrix.arch }}
-          path: kube-berth-linux-*
   release:
     needs: build
     runs-on: ubuntu-24.04
@@ -68,10 +85,10 @@ jobs:
       contents: write
       packages: write
     steps:
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           merge-multiple: true
-      - uses: docker/login-action@v3
+      - uses: docker/login-action@v4
         with:
           registry: ghcr.io
           username: ${{ github.actor }}
