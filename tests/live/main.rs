@@ -3,12 +3,14 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod autoscalers;
 mod claims;
 mod differential;
 mod events;
 mod everyday;
 mod extenders;
 mod faults;
+mod monitoring;
 mod packaging;
 mod preemption;
 mod proxy;

@@ -21,15 +21,17 @@ fn the_manifests_are_accepted_and_their_pods_are_restricted() {
     };
     assert_eq!(helm(""), std::fs::read_to_string(repository("deploy/kustomize/kube-berth.yaml")).unwrap());
     let documents = |yaml: &str| serde_saphyr::from_multiple::<Value>(yaml).unwrap();
-    let monitored = documents(&helm("--set serviceMonitor.enabled=true,prometheusRule.enabled=true"));
-    assert!(
-        monitored.iter().any(|object| object["kind"] == "ServiceMonitor")
-            && monitored.iter().any(|object| object["spec"]["groups"].is_array())
-    );
     plane.kubectl("label namespace default pod-security.kubernetes.io/enforce=restricted");
     let customised = helm(
-        "--set config.parallelism=4,dashboard.enabled=true,scrapers[0].name=a,scrapers[0].namespace=b,extraArgs={-v=2},nodeSelector.a=b",
+        "--set config.parallelism=4,dashboard.enabled=true,scrapers[0].name=a,scrapers[0].namespace=b,extraArgs={-v=2},nodeSelector.a=b,\
+         env[0].name=HTTPS_PROXY,env[0].value=proxy.invalid:3128,imagePullSecrets[0].name=login,runAsUser=null",
     );
+    let objects = documents(&customised);
+    let deployment = objects.iter().find(|object| object["kind"] == "Deployment").unwrap();
+    let spec = &deployment["spec"]["template"]["spec"];
+    assert_eq!(spec["containers"][0]["env"], json!([{"name": "HTTPS_PROXY", "value": "proxy.invalid:3128"}]));
+    assert_eq!(spec["imagePullSecrets"], json!([{"name": "login"}]));
+    assert!(spec["securityContext"]["runAsUser"].is_null());
     for rendered in [plane.kubectl("kustomize deploy/kustomize"), helm(""), customised] {
         plane.kubectl(&format!(
             "apply --validate=strict -f {}",

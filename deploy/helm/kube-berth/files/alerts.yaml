@@ -19,6 +19,17 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The watch of {{ $labels.resource }} is failing.
+      # A pod with a scheduling gate waits on purpose. A standby replica tries no pod, so its queue says nothing.
+      - alert: KubeBerthPodsPending
+        expr: >-
+          sum by (job) (
+            (scheduler_pending_pods{queue!="gated"} and on (job, instance) berth_build_info)
+            unless on (job, instance) leader_election_master_status == 0
+          ) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Pods have been waiting for a node for 30 minutes without a break ({{ $value }} at present).
       - alert: KubeBerthErrors
         expr: sum by (job) (rate(scheduler_schedule_attempts_total{result="error"}[5m]) and on (job, instance) berth_build_info) > 0.1
         for: 10m

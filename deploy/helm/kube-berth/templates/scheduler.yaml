@@ -17,6 +17,9 @@ spec:
       {{- end }}
     spec:
       serviceAccountName: {{ $name }}
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets: {{- toYaml . | nindent 8 }}
+      {{- end }}
       {{- with .Values.priorityClassName }}
       priorityClassName: {{ . }}
       {{- end }}
@@ -34,7 +37,9 @@ spec:
             matchLabels: {app.kubernetes.io/name: {{ $name }}}
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65532
+        {{- with .Values.runAsUser }}
+        runAsUser: {{ int64 . }}
+        {{- end }}
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: kube-berth
@@ -49,6 +54,9 @@ spec:
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
+          {{- with .Values.env }}
+          env: {{- toYaml . | nindent 12 }}
+          {{- end }}
           ports:
             - {name: https, containerPort: 10259}
           livenessProbe:

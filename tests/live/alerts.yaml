@@ -1,0 +1,48 @@
+# For `promtool test rules`. Each series has one sample a minute.
+rule_files: [../../deploy/helm/kube-berth/files/alerts.yaml]
+tests:
+  - name: a pod stays Pending on the leader, moving between its queues
+    interval: 1m
+    input_series:
+      - {series: 'berth_build_info{job="berth", instance="a"}', values: 1x60}
+      - {series: 'berth_build_info{job="berth", instance="b"}', values: 1x60}
+      - {series: 'leader_election_master_status{job="berth", instance="a"}', values: 1x19 0x40}
+      - {series: 'leader_election_master_status{job="berth", instance="b"}', values: 0x19 1x40}
+      - {series: 'scheduler_pending_pods{job="berth", instance="a", queue="unschedulable"}', values: 1x9 0 1x8 0x40}
+      - {series: 'scheduler_pending_pods{job="berth", instance="a", queue="backoff"}', values: 0x9 1 0x49}
+      - {series: 'scheduler_pending_pods{job="berth", instance="a", queue="active"}', values: 0x19 1x20 0x19}
+      - {series: 'scheduler_pending_pods{job="berth", instance="b", queue="active"}', values: 1x19 0x40}
+      - {series: 'scheduler_pending_pods{job="berth", instance="b", queue="unschedulable"}', values: 0x19 1x20 0x19}
+    alert_rule_test:
+      - {eval_time: 29m, alertname: KubeBerthPodsPending, exp_alerts: []}
+      - eval_time: 31m
+        alertname: KubeBerthPodsPending
+        exp_alerts:
+          - exp_labels: {job: berth, severity: warning}
+            exp_annotations:
+              summary: Pods have been waiting for a node for 30 minutes without a break (1 at present).
+      - {eval_time: 42m, alertname: KubeBerthPodsPending, exp_alerts: []}
+
+  - name: without leader election
+    interval: 1m
+    input_series:
+      - {series: 'berth_build_info{job="berth", instance="a"}', values: 1x60}
+      - {series: 'scheduler_pending_pods{job="berth", instance="a", queue="unschedulable"}', values: 3x60}
+    alert_rule_test:
+      - eval_time: 31m
+        alertname: KubeBerthPodsPending
+        exp_alerts:
+          - exp_labels: {job: berth, severity: warning}
+            exp_annotations:
+              summary: Pods have been waiting for a node for 30 minutes without a break (3 at present).
+
+  - name: gated pods, pods that wait briefly, and kube-scheduler's pods raise nothing
+    interval: 1m
+    input_series:
+      - {series: 'berth_build_info{job="berth", instance="a"}', values: 1x60}
+      - {series: 'scheduler_pending_pods{job="berth", instance="a", queue="gated"}', values: 5x60}
+      - {series: 'scheduler_pending_pods{job="berth", instance="a", queue="unschedulable"}', values: 2x19 0 2x19 0x19}
+      - {series: 'scheduler_pending_pods{job="kube-scheduler", instance="c", queue="unschedulable"}', values: 9x60}
+    alert_rule_test:
+      - {eval_time: 35m, alertname: KubeBerthPodsPending, exp_alerts: []}
+      - {eval_time: 60m, alertname: KubeBerthPodsPending, exp_alerts: []}
