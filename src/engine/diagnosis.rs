@@ -1,13 +1,22 @@
 //! Why no node fits, in kube-scheduler's words.
 
+use std::borrow::Cow;
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Candidate;
 use crate::config::PluginSet;
-use crate::model::DeviceClaim;
+use crate::model::{DeviceClaim, clipped, counted};
 use crate::plugins::Reason;
 
+/// The most that a list of reasons, or any other cause of a failure, may take in a message. Every
+/// Pending pod carries its message in memory and in etcd, so it must not grow with the cluster.
+pub(super) const MAX_CAUSE_BYTES: usize = 4096;
+/// The most that one reason may take in a list that has to be shortened.
+const MAX_REASON_BYTES: usize = 512;
+
+/// Why a pod fits on no node, and what the PostFilter plugins propose to do about it.
 #[derive(Clone, Debug, Default)]
 pub struct Diagnosis {
     pub message: String,
@@ -23,11 +32,11 @@ pub(super) fn unavailable(nodes: usize, body: &str) -> String {
     if body.is_empty() {
         format!("0/{nodes} nodes are available:")
     } else {
-        format!("0/{nodes} nodes are available: {body}.")
+        format!("0/{nodes} nodes are available: {}.", clipped(body.into(), MAX_CAUSE_BYTES))
     }
 }
 
-/// Upstream sorts the entries as text, so `10 …` comes before `2 …`.
+/// Lists each reason with its number of nodes. Upstream sorts the entries as text, so `10 …` comes before `2 …`.
 pub(super) fn histogram<'a>(
     counts: impl IntoIterator<Item = (&'a Reason, usize)>,
     redacts_taints: bool,
@@ -36,19 +45,43 @@ pub(super) fn histogram<'a>(
     for (reason, count) in counts.into_iter().filter(|(_, count)| *count > 0) {
         *by_text.entry(reason.text(redacts_taints)).or_insert(0) += count;
     }
-    let mut entries: Vec<_> = by_text.into_iter().map(|(text, count)| format!("{count} {text}")).collect();
+    let mut entries: Vec<_> = by_text.iter().map(|(text, count)| format!("{count} {text}")).collect();
     entries.sort_unstable();
+    let whole = entries.join(", ");
+    if whole.len() <= MAX_CAUSE_BYTES { whole } else { commonest(by_text) }
+}
+
+/// Lists as many of the commonest reasons as fit, and counts the others.
+fn commonest(by_text: BTreeMap<Cow<'static, str>, usize>) -> String {
+    const ROOM_FOR_THE_COUNT: usize = 64;
+    let mut reasons: Vec<_> = by_text.into_iter().collect();
+    reasons.sort_by_key(|(_, count)| Reverse(*count));
+    let mut entries = Vec::new();
+    let mut bytes = ROOM_FOR_THE_COUNT;
+    for (text, count) in &reasons {
+        let entry = clipped(format!("{count} {text}"), MAX_REASON_BYTES);
+        bytes += entry.len() + ", ".len();
+        if bytes > MAX_CAUSE_BYTES {
+            break;
+        }
+        entries.push(entry);
+    }
+    entries.sort_unstable();
+    let left_out = reasons.len() - entries.len();
+    if left_out > 0 {
+        entries.push(format!("and {}", counted(left_out, "other reason")));
+    }
     entries.join(", ")
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Effect, Interned, Taint};
+    use crate::model::{Effect, Taint};
 
     #[test]
     fn entries_merge_by_text_and_sort_as_text() {
-        let taint = |key| Reason::Taint(Interned::new(vec![Taint::new(key, Effect::NoSchedule)]), 0);
+        let taint = |key| Reason::Taint(Box::new(Taint::new(key, Effect::NoSchedule)));
         let counts = [(&taint("a"), 2), (&Reason::TooManyPods, 10), (&taint("b"), 1), (&Reason::Ports, 0)];
         assert_eq!(
             unavailable(13, &histogram(counts, false)),
@@ -56,5 +89,23 @@ mod tests {
              2 node(s) had untolerated taint {a: }."
         );
         assert_eq!(histogram(counts, true), "10 Too many pods, 3 node(s) had untolerated taint(s)");
+    }
+
+    #[test]
+    fn a_long_list_keeps_its_commonest_reasons_and_counts_the_rest() {
+        let budgets: Vec<_> = (0..1000).map(|n| Reason::Budget(format!("default/b{n}").into())).collect();
+        let counts = budgets.iter().map(|reason| (reason, 1)).chain([(&Reason::TooManyPods, 2)]);
+        let list = histogram(counts, false);
+        let left_out = 1000 - list.matches("PodDisruptionBudget").count();
+        assert!(list.len() <= MAX_CAUSE_BYTES);
+        assert!(list.ends_with(&format!(", 2 Too many pods, and {left_out} other reasons")), "{list}");
+    }
+
+    #[test]
+    fn one_huge_reason_does_not_crowd_out_the_others() {
+        let huge = Reason::Budget("x".repeat(100_000).into());
+        let list = histogram([(&huge, 1), (&Reason::TooManyPods, 1)], false);
+        assert!(list.starts_with("1 Too many pods, 1 node(s) would") && list.ends_with("x ..."), "{list}");
+        assert!(unavailable(1, &"x".repeat(100_000)).len() < MAX_CAUSE_BYTES + 64);
     }
 }

@@ -13,6 +13,17 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
+/// Cuts text to at most `max_bytes`, and marks the cut with ` ...` as upstream does in Events.
+pub fn clipped(mut text: String, max_bytes: usize) -> String {
+    const MARK: &str = " ...";
+    if text.len() > max_bytes {
+        text.truncate(text.floor_char_boundary(max_bytes.saturating_sub(MARK.len())));
+        text.push_str(MARK);
+        text.shrink_to_fit();
+    }
+    text
+}
+
 /// The candidate that `word` is most likely a slip for.
 pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     // No Kubernetes name is longer, and the distance is quadratic.
@@ -52,6 +63,12 @@ mod tests {
     #[test]
     fn control_characters_become_escapes() {
         assert_eq!(printable("a\x1b[2J\n\u{202e}é"), "a\\u{1b}[2J\\n\\u{202e}é");
+    }
+
+    #[test]
+    fn only_long_text_is_clipped_and_never_inside_a_character() {
+        assert_eq!(clipped("ééééé".into(), 10), "ééééé");
+        assert_eq!(clipped("ééééé".into(), 9), "éé ...");
     }
 
     #[test]

@@ -1,8 +1,12 @@
-//! TaintToleration. Each distinct list of taints is judged once, however many nodes carry it.
+//! TaintToleration: a pod stays off nodes whose hard taints it does not tolerate, and avoids soft ones.
 
 use super::{Cycle, Filter, Overlay, Prepared, Reason, Reasons, Scores, Sieve, Tally};
-use crate::model::{Effect, Interned, Taint, Toleration};
-use crate::state::{NodeSet, Slot, layers};
+use crate::model::{Taint, Toleration};
+use crate::state::{NodeSet, Slot, SlotSet};
+
+/// A message names at most this many taints. Cluster Autoscaler gives each node's taint a value of its
+/// own, and naming them all would put tens of kilobytes into the status of every Pending pod.
+const MAX_NAMED_TAINTS: usize = 50;
 
 /// The taints that keep a pod with these tolerations away, with their positions.
 pub fn repelling<'a>(
@@ -15,26 +19,92 @@ pub fn repelling<'a>(
 struct Taints<'a>(&'a Cycle<'a>);
 
 pub(super) fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
-    cycle.state.nodes.taint_sets().next().map(|_| Box::new(Taints(cycle)) as _)
+    if cycle.state.nodes.hard_taints().is_empty() {
+        return None;
+    }
+    Some(Box::new(Taints(cycle)))
 }
 
-impl Taints<'_> {
-    fn reason(&self, taints: &Interned<Vec<Taint>>) -> Option<Reason> {
-        repelling(taints, &self.0.pod.tolerations).next().map(|(at, _)| Reason::Taint(taints.clone(), at))
+/// Nodes whose first untolerated taint is at the same position in their lists.
+struct Refused {
+    position: usize,
+    nodes: NodeSet,
+}
+
+/// Refused nodes that one entry of a message can stand for.
+struct Alike<'a> {
+    position: usize,
+    nodes: NodeSet,
+    /// The taint of the first of them.
+    taint: &'a Taint,
+}
+
+impl<'a> Taints<'a> {
+    /// Splits the nodes into groups, or returns `None` as soon as there are too many to name.
+    /// `alike` gives the nodes that belong in one group with a taint at a position.
+    fn split(
+        &self,
+        refused: &[Refused],
+        alike: impl Fn(usize, &Taint) -> Option<&'a SlotSet>,
+    ) -> Option<Vec<Alike<'a>>> {
+        let mut groups = Vec::new();
+        for Refused { position, nodes } in refused {
+            let mut rest = nodes.clone();
+            while let Some(slot) = rest.first() {
+                if groups.len() == MAX_NAMED_TAINTS {
+                    return None;
+                }
+                let taint = self.0.state.nodes.get(slot)?.taints.get(*position)?;
+                let nodes = rest.split_off(&alike(*position, taint)?.to_set());
+                groups.push(Alike { position: *position, nodes, taint });
+            }
+        }
+        Some(groups)
+    }
+
+    /// Names each taint, as upstream does. If there are too many it names each key, and failing that none.
+    fn give_reasons(&self, refused: &[Refused], sieve: &mut Sieve) {
+        let index = self.0.state.nodes.hard_taints();
+        let groups = self
+            .split(refused, |position, taint| index.nodes_with(position, taint))
+            .or_else(|| self.split(refused, |position, taint| index.nodes_with_key(position, taint)));
+        let Some(groups) = groups else {
+            for Refused { nodes, .. } in refused {
+                sieve.reject(nodes, Reason::ManyTaints);
+            }
+            return;
+        };
+        for Alike { position, nodes, taint } in groups {
+            let with_same_value = index.nodes_with(position, taint).map_or(0, |same| same.count_in(&nodes));
+            if with_same_value == nodes.len() {
+                sieve.reject(&nodes, Reason::Taint(Box::new(taint.clone())));
+            } else {
+                sieve.reject(&nodes, Reason::TaintKey(taint.key.clone()));
+            }
+        }
     }
 }
 
 impl Filter for Taints<'_> {
     fn sift(&self, sieve: &mut Sieve) {
-        for (taints, nodes) in self.0.state.nodes.taint_sets() {
-            if let Some(reason) = self.reason(taints) {
-                sieve.reject_stored(nodes, reason);
-            }
+        let (index, tolerations) = (self.0.state.nodes.hard_taints(), &self.0.pod.tolerations);
+        if !sieve.is_recording() {
+            return index.retain_tolerated(tolerations, &mut sieve.alive);
         }
+        let mut passing = sieve.alive.clone();
+        let mut refused = Vec::new();
+        index.for_each_untolerated(tolerations, |position, tainted| {
+            if tainted.intersects(&passing) {
+                refused.push(Refused { position, nodes: passing.split_off(&tainted.to_set()) });
+            }
+        });
+        self.give_reasons(&refused, sieve);
     }
 
     fn judge(&self, slot: Slot, _: Overlay<'_>) -> Reasons {
-        self.0.state.nodes.get(slot).and_then(|node| self.reason(&node.taints)).into_iter().collect()
+        let Some(node) = self.0.state.nodes.get(slot) else { return Reasons::new() };
+        let first = repelling(&node.taints, &self.0.pod.tolerations).take(1);
+        first.map(|(_, taint)| Reason::Taint(Box::new(taint.clone()))).collect()
     }
 
     fn details(&self, slot: Slot) -> Vec<String> {
@@ -46,16 +116,15 @@ impl Filter for Taints<'_> {
 }
 
 pub(super) fn score(cycle: &Cycle<'_>, feasible: &NodeSet) -> Scores {
-    let deters = |taint: &&Taint| {
-        taint.effect == Effect::PreferNoSchedule && !taint.is_tolerated(&cycle.pod.tolerations)
-    };
-    let counted =
-        cycle.state.nodes.taint_sets().map(|(taints, nodes)| (nodes, taints.iter().filter(deters).count()));
-    let sets: Vec<_> = counted.filter(|(_, count)| *count > 0).collect();
     let mut tally = Tally::new(feasible, cycle.tuning.max_cells);
-    let entries = sets.iter().enumerate().map(|(at, (_, count))| (at, *count as i64));
-    for (count, nodes) in layers(entries, |at, nodes| sets[at].0.add_to(nodes)) {
-        tally.add(&nodes, count as f64);
+    // Each untolerated soft taint counts one against its node. Those at one position are added together.
+    let mut by_position: Vec<NodeSet> = Vec::new();
+    cycle.state.nodes.soft_taints().for_each_untolerated(&cycle.pod.tolerations, |position, tainted| {
+        by_position.resize_with(position + 1, NodeSet::default);
+        tainted.add_to(&mut by_position[position]);
+    });
+    for tainted in &by_position {
+        tally.add(tainted, 1.0);
     }
     tally.finish(|raw, _, highest| if highest == 0 { 100 } else { 100 - 100 * raw / highest })
 }

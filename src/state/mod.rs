@@ -3,6 +3,7 @@
 
 mod collections;
 mod devices;
+mod free_volumes;
 mod groupings;
 mod ledger;
 mod matches;
@@ -12,12 +13,14 @@ mod objects;
 mod pods;
 mod ports;
 mod storage;
+mod taints;
 mod topology;
 
 use std::sync::Arc;
 
 pub use collections::*;
 pub use devices::{Devices, VisiblePool};
+pub use free_volumes::{FreeVolumes, VolumeAffinity, VolumeSearch};
 pub use groupings::Groupings;
 pub use ledger::{Account, Ledger};
 pub use matches::Matches;
@@ -26,6 +29,7 @@ pub use nominations::Nominations;
 pub use pods::{PodRecord, Pods};
 pub use ports::Ports;
 pub use storage::Storage;
+pub use taints::TaintIndex;
 pub use topology::{DomainCounts, Topology, layers};
 
 use crate::model::{Features, Key, Node, Pod, Str};

@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use super::collections::{ChangeLog, CowMap, CowVec, NodeSet, Slot, SlotSet};
-use super::{Ledger, Topology};
+use super::{Ledger, TaintIndex, Topology};
 use crate::model::{
-    Interned, Node, NodeAffinity, NodeSelector, NodeTerm, Operator, Pod, Requirement, Resources, Selector,
-    Str, Taint,
+    Effect, Node, NodeAffinity, NodeSelector, NodeTerm, Operator, Pod, Requirement, Resources, Selector, Str,
+    Taint,
 };
 
 /// A pod on a node. The copied fields let preemption walk a node without following pointers.
@@ -44,7 +44,8 @@ pub struct Nodes {
     live: Arc<NodeSet>,
     len: usize,
     cordoned: SlotSet,
-    taint_sets: CowMap<Interned<Vec<Taint>>, SlotSet>,
+    hard_taints: TaintIndex,
+    soft_taints: TaintIndex,
     topologies: CowMap<Str, Arc<Topology>>,
     no_topology: Arc<Topology>,
     images: CowMap<Str, Image>,
@@ -113,9 +114,14 @@ impl Nodes {
         &self.rows[slot].residents
     }
 
-    /// Each distinct list of taints, but the empty one, with the nodes that carry it.
-    pub fn taint_sets(&self) -> impl Iterator<Item = (&Interned<Vec<Taint>>, &SlotSet)> {
-        self.taint_sets.iter()
+    /// The `NoSchedule` and `NoExecute` taints, which keep pods off a node.
+    pub fn hard_taints(&self) -> &TaintIndex {
+        &self.hard_taints
+    }
+
+    /// The `PreferNoSchedule` taints, which only lower a node's score.
+    pub fn soft_taints(&self) -> &TaintIndex {
+        &self.soft_taints
     }
 
     pub fn topology(&self, key: &str) -> &Topology {
@@ -227,14 +233,26 @@ impl Nodes {
     }
 
     fn reindex_taints(&mut self, slot: Slot, old: &Node, new: &Node) {
-        if let Some(members) = self.taint_sets.get_mut(&old.taints) {
-            members.remove(slot);
-            if members.is_empty() {
-                self.taint_sets.remove(&old.taints);
+        if old.taints == new.taints {
+            return;
+        }
+        for (position, taint) in old.taints.iter().enumerate() {
+            if let Some(index) = self.index_for(taint) {
+                index.remove(slot, position, taint);
             }
         }
-        if !new.taints.is_empty() {
-            self.taint_sets.get_or_insert_with(new.taints.clone(), SlotSet::default).insert(slot);
+        for (position, taint) in new.taints.iter().enumerate() {
+            if let Some(index) = self.index_for(taint) {
+                index.insert(slot, position, taint);
+            }
+        }
+    }
+
+    fn index_for(&mut self, taint: &Taint) -> Option<&mut TaintIndex> {
+        match taint.effect {
+            Effect::NoSchedule | Effect::NoExecute => Some(&mut self.hard_taints),
+            Effect::PreferNoSchedule => Some(&mut self.soft_taints),
+            Effect::Any | Effect::Unknown => None,
         }
     }
 

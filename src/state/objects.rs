@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::State;
-use super::storage::volume_labels;
-use crate::model::{Allocation, DeviceSlice, Key, Kind, Object, PoolId, Reach, Str, Volume};
+use super::free_volumes::required_node_labels;
+use super::storage::capacity_requirement;
+use crate::model::{Allocation, DeviceSlice, Key, Kind, Object, PoolId, Reach, StorageCapacity, Str, Volume};
 
 /// A write's reply can overtake the watch, which must not then wind the object back.
 fn is_older(incoming: &str, stored: &str) -> bool {
@@ -81,7 +82,7 @@ impl State {
             Kind::StorageClass => store!(self.storage.classes, key.name, StorageClass),
             Kind::CSINode => self.storage.set_csi_node(key.name, given!(CsiNode)),
             Kind::CSIDriver => store!(self.storage.drivers, key.name, CsiDriver),
-            Kind::CSIStorageCapacity => self.storage.set_capacity(key, given!(StorageCapacity)),
+            Kind::CSIStorageCapacity => self.set_capacity(key, given!(StorageCapacity)),
             Kind::VolumeAttachment => self.storage.set_attachment(key.name, given!(VolumeAttachment)),
             Kind::DeviceClass => store!(self.devices.classes, key.name, DeviceClass),
             Kind::ResourceSlice => self.set_slice(&key.name, given!(DeviceSlice)),
@@ -123,10 +124,34 @@ impl State {
         if volume.claim.is_some() {
             return;
         }
-        let Some(labels) = volume_labels(volume) else { return self.supply_log.touch_all() };
-        for nodes in labels.into_iter().filter_map(|(key, value)| self.nodes.topology(key).nodes_with(value))
-        {
-            nodes.iter().for_each(|slot| self.supply_log.touch(slot, self.nodes.len()));
+        let Some(labels) = required_node_labels(volume) else { return self.supply_log.touch_all() };
+        for (key, value) in labels {
+            self.touch_labelled(key, value);
+        }
+    }
+
+    fn set_capacity(&mut self, key: Key, new: Option<Arc<StorageCapacity>>) -> bool {
+        let old = self.storage.set_capacity(key, new.clone());
+        if old == new {
+            return false;
+        }
+        for capacity in old.iter().chain(&new) {
+            match capacity_requirement(capacity) {
+                Some(named) => named.values.iter().for_each(|value| self.touch_labelled(&named.key, value)),
+                None => self.supply_log.touch_all(),
+            }
+        }
+        true
+    }
+
+    fn touch_labelled(&mut self, key: &str, value: &str) {
+        let Some(nodes) = self.nodes.topology(key).nodes_with(value) else { return };
+        // Listing a whole zone for each of its volumes would cost more than the answers that it saves.
+        if nodes.len() > 16 + self.nodes.len() / 16 {
+            return self.supply_log.touch_all();
+        }
+        for slot in nodes.iter() {
+            self.supply_log.touch(slot, self.nodes.len());
         }
     }
 

@@ -1,16 +1,13 @@
 //! Volumes and claims, what pods use of them, and what has been reserved but not yet written.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::FreeVolumes;
 use super::collections::{Counts, CowMap, CowVec, MultiMap, Reservations, Slot, Usage};
 use crate::model::{
-    Anchor, CsiDriver, CsiNode, Disk, DiskKind, HOSTNAME_LABEL, Key, Node, NodeTerm, Operator, Pod,
-    Requirement, StorageCapacity, StorageClass, Str, Volume, VolumeAttachment, VolumeClaim,
+    Anchor, CsiDriver, CsiNode, Disk, DiskKind, Key, Node, Operator, Pod, Requirement, StorageCapacity,
+    StorageClass, Str, Volume, VolumeAttachment, VolumeClaim,
 };
-
-/// Free volumes by size and name.
-type Shelf = BTreeMap<(i64, Str), Arc<Volume>>;
 
 #[derive(Clone, Default)]
 pub struct Storage {
@@ -21,14 +18,15 @@ pub struct Storage {
     limited_drivers: CowMap<Str, i32>,
     pub claims: CowMap<Key, Arc<VolumeClaim>>,
     volumes: CowMap<Str, Arc<Volume>>,
-    /// Each free volume is filed under its class and a label that its nodes must have.
-    shelves: CowMap<Anchor, Arc<Shelf>>,
+    free_volumes: FreeVolumes,
     volumes_by_claim: MultiMap<Key, Str>,
     reserved_volumes: Reservations<Str, Key>,
     /// The node chosen for each claim that is to be provisioned.
     reserved_claims: Reservations<Key, Str>,
     capacities: CowMap<Key, Arc<StorageCapacity>>,
     capacities_by_class: MultiMap<Str, Key>,
+    /// Each capacity is filed under its class and labels of which its nodes must have one.
+    capacities_by_node_label: MultiMap<(Str, Anchor), Key>,
     attachments: CowMap<Str, Arc<VolumeAttachment>>,
     attachments_by_node: MultiMap<Str, Str>,
     claim_users: Usage<Key>,
@@ -36,21 +34,28 @@ pub struct Storage {
     volumes_on_node: CowVec<i32>,
 }
 
-/// The narrowest requirement that names label values.
-fn filing_requirement(term: &NodeTerm) -> Option<&Requirement> {
-    term.labels.iter().filter(|r| r.operator == Operator::In).min_by_key(|r| r.key != HOSTNAME_LABEL)
+/// A requirement that names the label values of the nodes that a capacity describes, if it has one.
+pub(super) fn capacity_requirement(capacity: &StorageCapacity) -> Option<&Requirement> {
+    let requirements = capacity.nodes.as_ref()?.requirements();
+    requirements.iter().find(|requirement| requirement.operator == Operator::In)
 }
 
-/// Labels of which every node that can use the volume has one, or `None` if there are no such labels.
-pub(super) fn volume_labels(volume: &Volume) -> Option<Vec<(&Str, &Str)>> {
-    let terms = &volume.node_affinity.as_ref()?.terms;
-    let requirements: Vec<_> = terms.iter().map(filing_requirement).collect::<Option<_>>()?;
-    Some(requirements.into_iter().flat_map(|r| r.values.iter().map(|value| (&r.key, value))).collect())
+fn capacity_anchors(capacity: &StorageCapacity) -> Vec<Anchor> {
+    match capacity_requirement(capacity) {
+        Some(Requirement { key, values, .. }) => {
+            values.iter().map(|value| Anchor::label(key, value)).collect()
+        }
+        None => vec![Anchor::EVERYTHING],
+    }
 }
 
 impl Storage {
     pub fn volumes(&self) -> &CowMap<Str, Arc<Volume>> {
         &self.volumes
+    }
+
+    pub fn free_volumes(&self) -> &FreeVolumes {
+        &self.free_volumes
     }
 
     pub fn capacities(&self) -> &CowMap<Key, Arc<StorageCapacity>> {
@@ -63,6 +68,16 @@ impl Storage {
 
     pub fn capacities_of(&self, class: &Str) -> impl Iterator<Item = &Arc<StorageCapacity>> {
         self.capacities_by_class.get(class).filter_map(|key| self.capacities.get(key))
+    }
+
+    /// The capacities of a class that describe this node.
+    pub fn capacities_on(&self, class: &Str, node: &Node) -> impl Iterator<Item = &Arc<StorageCapacity>> {
+        let labels = node.labels.iter().map(|(key, value)| Anchor::label(key, value));
+        labels
+            .chain([Anchor::EVERYTHING])
+            .flat_map(|anchor| self.capacities_by_node_label.get(&(class.clone(), anchor)))
+            .filter_map(|key| self.capacities.get(key))
+            .filter(|capacity| capacity.nodes.as_ref().is_some_and(|nodes| nodes.matches(&node.labels)))
     }
 
     pub fn attachments_on(&self, node: &Str) -> impl Iterator<Item = &Arc<VolumeAttachment>> {
@@ -101,28 +116,15 @@ impl Storage {
         claim.selected_node.as_ref().or_else(|| self.reserved_claims.get(&claim.key))
     }
 
-    /// The volumes that name the claim or are reserved for it.
-    pub fn volumes_held_for<'a>(&'a self, claim: &'a VolumeClaim) -> impl Iterator<Item = &'a Arc<Volume>> {
-        let held = self.volumes_by_claim.get(&claim.key).filter_map(|name| self.volumes.get(name));
-        held.filter(|volume| volume.claim.as_ref().is_none_or(|holder| holder.names(claim)))
+    /// The volumes that name a claim of this name, whatever its UID, or are reserved for one.
+    pub fn volumes_naming(&self, claim: &Key) -> impl Iterator<Item = &Arc<Volume>> {
+        self.volumes_by_claim.get(claim).filter_map(|name| self.volumes.get(name))
     }
 
-    /// The smallest free volume of a class that the node may be able to use and that passes the test.
-    pub fn smallest_free(
-        &self,
-        class: &Str,
-        node: &Node,
-        bytes: i64,
-        test: impl Fn(&Volume) -> bool,
-    ) -> Option<&Arc<Volume>> {
-        let scope = Anchor::namespace(class);
-        let anchors =
-            node.labels.iter().map(|(key, value)| Anchor::label(key, value)).chain([Anchor::EVERYTHING]);
-        anchors
-            .filter_map(|anchor| self.shelves.get(&anchor.within(scope)))
-            .filter_map(|shelf| shelf.range((bytes, Str::default())..).find(|(_, volume)| test(volume)))
-            .min_by_key(|(place, _)| *place)
-            .map(|(_, volume)| volume)
+    /// The volumes that name this very claim or are reserved for it.
+    pub fn volumes_held_for<'a>(&'a self, claim: &'a VolumeClaim) -> impl Iterator<Item = &'a Arc<Volume>> {
+        let held = self.volumes_naming(&claim.key);
+        held.filter(|volume| volume.claim.as_ref().is_none_or(|holder| holder.names(claim)))
     }
 
     fn index_volume(&mut self, name: &Str, is_present: bool) {
@@ -138,18 +140,7 @@ impl Storage {
         if !volume.is_available || volume.is_deleting {
             return;
         }
-        let anchors = volume_labels(&volume).map_or(vec![Anchor::EVERYTHING], |labels| {
-            labels.into_iter().map(|(key, value)| Anchor::label(key, value)).collect()
-        });
-        for anchor in anchors.into_iter().map(|anchor| anchor.within(Anchor::namespace(&volume.flavor.class)))
-        {
-            let shelf = Arc::make_mut(self.shelves.get_or_insert_with(anchor, Arc::default));
-            let place = (volume.bytes, name.clone());
-            drop(if is_present { shelf.insert(place, Arc::clone(&volume)) } else { shelf.remove(&place) });
-            if shelf.is_empty() {
-                self.shelves.remove(&anchor);
-            }
-        }
+        if is_present { self.free_volumes.insert(&volume) } else { self.free_volumes.remove(&volume) }
     }
 
     pub(super) fn set_volume(&mut self, name: &Str, new: Option<Arc<Volume>>) -> Option<Arc<Volume>> {
@@ -173,12 +164,26 @@ impl Storage {
         self.reserved_volumes.len() + self.reserved_claims.len()
     }
 
-    /// Returns whether anything changed.
-    pub(super) fn set_capacity(&mut self, key: Key, new: Option<Arc<StorageCapacity>>) -> bool {
+    /// Returns the capacity that was stored under the key before.
+    pub(super) fn set_capacity(
+        &mut self,
+        key: Key,
+        new: Option<Arc<StorageCapacity>>,
+    ) -> Option<Arc<StorageCapacity>> {
         let old = self.capacities.set(key.clone(), new.clone());
-        old.iter().for_each(|old| self.capacities_by_class.remove(&old.class, &key));
-        new.iter().for_each(|new| self.capacities_by_class.insert(new.class.clone(), key.clone()));
-        old != new
+        if let Some(old) = &old {
+            self.capacities_by_class.remove(&old.class, &key);
+            for anchor in capacity_anchors(old) {
+                self.capacities_by_node_label.remove(&(old.class.clone(), anchor), &key);
+            }
+        }
+        if let Some(new) = &new {
+            self.capacities_by_class.insert(new.class.clone(), key.clone());
+            for anchor in capacity_anchors(new) {
+                self.capacities_by_node_label.insert((new.class.clone(), anchor), key.clone());
+            }
+        }
+        old
     }
 
     /// Returns whether anything changed.

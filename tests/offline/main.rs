@@ -5,6 +5,7 @@ mod support;
 
 mod command_line;
 mod explain;
+mod growth;
 mod hostile;
 mod inputs;
 mod layers;

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use smallvec::SmallVec;
 
-use crate::model::{Interned, Str, Taint};
+use crate::model::{Str, Taint};
 
 pub type Reasons = SmallVec<[Reason; 2]>;
 
@@ -12,8 +12,12 @@ pub type Reasons = SmallVec<[Reason; 2]>;
 pub enum Reason {
     NotNamed,
     Cordoned,
-    /// A node's taints and the position of the first that is not tolerated.
-    Taint(Interned<Vec<Taint>>, usize),
+    /// The node's first taint that is not tolerated.
+    Taint(Box<Taint>),
+    /// Stands for taints of this key, when they have too many values to name.
+    TaintKey(Str),
+    /// Stands for taints that have too many keys to name.
+    ManyTaints,
     EnforcedAffinity,
     NodeAffinity,
     Ports,
@@ -65,11 +69,13 @@ impl Reason {
         Cow::Borrowed(match self {
             Self::NotNamed => "node(s) didn't satisfy plugin(s) [NodeAffinity]",
             Self::Cordoned => "node(s) were unschedulable",
-            Self::Taint(..) if redacts_taints => "node(s) had untolerated taint(s)",
-            Self::Taint(taints, at) => {
-                let Taint { key, value, .. } = &taints[*at];
-                return format!("node(s) had untolerated taint {{{key}: {value}}}").into();
+            Self::Taint(taint) if !redacts_taints => {
+                return format!("node(s) had untolerated taint {{{}: {}}}", taint.key, taint.value).into();
             }
+            Self::TaintKey(key) if !redacts_taints => {
+                return format!("node(s) had untolerated taint {{{key}: (various values)}}").into();
+            }
+            Self::Taint(_) | Self::TaintKey(_) | Self::ManyTaints => "node(s) had untolerated taint(s)",
             Self::EnforcedAffinity => "node(s) didn't match scheduler-enforced node affinity",
             Self::NodeAffinity => "node(s) didn't match Pod's node affinity/selector",
             Self::Ports => "node(s) didn't have free ports for the requested pod ports",

@@ -9,7 +9,6 @@ pub(super) use filter::prepare;
 pub(super) use score::score;
 
 use super::Cycle;
-use super::taint_toleration::repelling;
 use crate::config::Profile;
 use crate::model::{Interned, Labels, Map, Owner, Pod, PodQuery, SpreadConstraint, Str};
 use crate::state::{Counts, NodeSet, State};
@@ -78,10 +77,8 @@ fn counted_nodes(cycle: &Cycle<'_>, constraint: &SpreadConstraint, mut nodes: No
     if constraint.honors_affinity && cycle.pod.node_affinity.restricts() {
         nodes.intersect(cycle.admitted());
     }
-    for (taints, tainted) in cycle.state.nodes.taint_sets().filter(|_| constraint.honors_taints) {
-        if repelling(taints, &cycle.pod.tolerations).next().is_some() {
-            tainted.remove_from(&mut nodes);
-        }
+    if constraint.honors_taints {
+        cycle.state.nodes.hard_taints().retain_tolerated(&cycle.pod.tolerations, &mut nodes);
     }
     nodes
 }

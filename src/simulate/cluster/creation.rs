@@ -12,6 +12,7 @@ use crate::model::{
 };
 use crate::simulate::admission::Fault;
 use crate::simulate::{InputError, Origin, field, items, push, text};
+use crate::state::Storage;
 
 impl Fault {
     pub(in crate::simulate) fn at(self, origin: &Origin, kind: &str, key: &Key) -> InputError {
@@ -26,6 +27,16 @@ pub(super) fn decode<T: DeserializeOwned>(object: &mut Value) -> Result<T, Fault
     *field(object, &["metadata", "uid"]) = uid.into();
     crate::config::drop_nulls(object);
     serde_path_to_error::deserialize(&*object).map_err(|error| Fault::from_decoding(error.to_string()))
+}
+
+/// The smallest volume that suits the claim, among those that are free and those that name it.
+fn existing_volume_for(storage: &Storage, claim: &VolumeClaim) -> Option<Volume> {
+    let search = storage.free_volumes().search(claim);
+    let named = storage
+        .volumes_naming(&claim.key)
+        .filter(|volume| volume.bytes >= claim.bytes && search.suits(volume));
+    let smallest = named.chain(search.smallest()).min_by_key(|volume| (volume.bytes, &volume.name))?;
+    Some(Volume::clone(smallest))
 }
 
 impl Cluster {
@@ -69,21 +80,11 @@ impl Cluster {
             return Ok(());
         }
         let class = storage.classes.get(&claim.flavor.class);
-        let suits = |volume: &&Arc<Volume>| {
-            volume.flavor == claim.flavor
-                && volume.bytes >= claim.bytes
-                && volume.claim.as_ref().map_or(volume.is_available, |holder| holder.key() == claim.key)
-                && claim.access_modes.iter().all(|mode| volume.access_modes.contains(mode))
-                && claim.selector.as_ref().is_none_or(|selector| selector.matches(&volume.labels))
-        };
         let volume = match &claim.volume_name {
             Some(name) => storage.volumes().get(name).map(|volume| Volume::clone(volume)),
             None if class.is_some_and(|class| class.waits_for_consumer) => None,
-            None => {
-                (storage.volumes().values().filter(suits).min_by_key(|volume| (volume.bytes, &volume.name)))
-                    .map(|volume| Volume::clone(volume))
-                    .or_else(|| self.provision(&claim, class?.allowed_topologies.clone()))
-            }
+            None => existing_volume_for(storage, &claim)
+                .or_else(|| self.provision(&claim, class?.allowed_topologies.clone())),
         };
         match volume {
             Some(volume) => self.bind_volume(&claim, volume),

@@ -33,7 +33,7 @@ pub(super) fn unknown_scheduler(pod: &Pod, configured: &[Str]) -> Option<Hint> {
 }
 
 pub(super) fn find(cycle: &Cycle<'_>, feasible: &NodeSet, failing: &[Failing]) -> Vec<Hint> {
-    let mut taints: Vec<_> = cycle.state.nodes.taint_sets().flat_map(|(taints, _)| taints.iter()).collect();
+    let mut taints: Vec<_> = cycle.state.nodes.iter().flat_map(|(_, node)| node.taints.iter()).collect();
     taints.sort_unstable();
     taints.dedup();
     let mut hints: Vec<_> = cycle
@@ -173,9 +173,7 @@ fn unknown_labels(cycle: &Cycle<'_>) -> Vec<Hint> {
 fn too_many_replicas(cycle: &Cycle<'_>) -> Option<Hint> {
     let (state, pod) = (cycle.state, cycle.pod);
     let mut usable = cycle.admitted().clone();
-    let repellent =
-        state.nodes.taint_sets().filter(|(taints, _)| repelling(taints, &pod.tolerations).next().is_some());
-    repellent.for_each(|(_, nodes)| nodes.remove_from(&mut usable));
+    state.nodes.hard_taints().retain_tolerated(&pod.tolerations, &mut usable);
     let mut own = pod
         .pod_affinity
         .of_kind(TermKind::AntiAffinity)

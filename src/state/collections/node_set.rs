@@ -92,6 +92,12 @@ impl NodeSet {
         self.0.iter().enumerate().flat_map(|(at, word)| bits(*word).map(move |bit| at * WORD + bit))
     }
 
+    /// The node with the lowest slot.
+    pub fn first(&self) -> Option<Slot> {
+        let at = self.0.iter().position(|word| *word != 0)?;
+        Some(at * WORD + self.0[at].trailing_zeros() as usize)
+    }
+
     /// Whether `combine` gives a set bit for any pair of words that both sets have.
     #[inline(always)]
     fn any_pair(&self, other: &Self, combine: impl Fn(u64, u64) -> u64) -> bool {

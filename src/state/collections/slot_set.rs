@@ -1,8 +1,9 @@
 //! A stored set of nodes. A bitset for every hostname would be quadratic, so small sets are lists.
 
+use std::hash::Hash;
 use std::sync::Arc;
 
-use super::{NodeSet, Slot};
+use super::{CowMap, NodeSet, Slot};
 
 #[derive(Clone, Default)]
 pub enum SlotSet {
@@ -144,6 +145,30 @@ impl SlotSet {
         self.dense()
             .cloned()
             .unwrap_or_else(|| self.listed().iter().rev().map(|slot| *slot as Slot).collect())
+    }
+}
+
+impl From<NodeSet> for SlotSet {
+    fn from(nodes: NodeSet) -> Self {
+        match nodes.len() {
+            0 => Self::Empty,
+            len => Self::Many(Arc::new(nodes), len as u32),
+        }
+    }
+}
+
+/// An index from a key to nodes, in which a key lasts only while some node has it.
+impl<K: Clone + Eq + Hash> CowMap<K, SlotSet> {
+    pub(in crate::state) fn add_node(&mut self, key: K, slot: Slot) {
+        self.get_or_insert_with(key, SlotSet::default).insert(slot);
+    }
+
+    pub(in crate::state) fn remove_node(&mut self, key: &K, slot: Slot) {
+        let Some(nodes) = self.get_mut(key) else { return };
+        nodes.remove(slot);
+        if nodes.is_empty() {
+            self.remove(key);
+        }
     }
 }
 

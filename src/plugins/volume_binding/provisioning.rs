@@ -1,0 +1,71 @@
+//! Where a provisioner could make a volume for a claim.
+
+use std::sync::Arc;
+
+use crate::model::{StorageCapacity, Str, VolumeClaim};
+use crate::plugins::{Reason, Verdicts};
+use crate::state::{NodeSet, Slot, State};
+
+/// Up to this many capacities in a class, as when there is one for each zone, all are read for each claim.
+const FEW_CAPACITIES: usize = 16;
+
+/// All of a claim that decides where there is space for it.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Size {
+    class: Str,
+    bytes: i64,
+}
+
+/// The nodes on which one claim could be provisioned.
+#[derive(Default)]
+pub(super) struct Provisionable {
+    /// Within the class's allowed topologies. It is empty if the class has no provisioner.
+    pub allowed: NodeSet,
+    /// Those of `allowed` where the driver has the space, or does not say.
+    pub roomy: NodeSet,
+}
+
+impl Provisionable {
+    pub fn of(state: &State, claim: &VolumeClaim, cache: &Verdicts<Size>) -> Self {
+        let (nodes, storage) = (&state.nodes, &state.storage);
+        let Some(class) = storage.classes.get(&claim.flavor.class).filter(|class| class.can_provision())
+        else {
+            return Self::default();
+        };
+        let allowed = match &class.allowed_topologies {
+            Some(topologies) => nodes.matching_any(topologies),
+            None => nodes.live().clone(),
+        };
+        if storage.drivers.get(&class.provisioner).is_none_or(|driver| !driver.publishes_capacity) {
+            return Self { roomy: allowed.clone(), allowed };
+        }
+        let is_enough = |capacity: &Arc<StorageCapacity>| capacity.largest_volume >= Some(claim.bytes);
+        if storage.capacities_of(&class.name).nth(FEW_CAPACITIES).is_some() {
+            let has_space = |slot| Some(storage.capacities_on(&class.name, nodes.get(slot)?).any(is_enough));
+            let size = Size { class: class.name.clone(), bytes: claim.bytes };
+            let full = cache.failing(&size, state, &allowed, has_space);
+            return Self { roomy: allowed.minus(&full), allowed };
+        }
+        let mut roomy = NodeSet::default();
+        for capacity in storage.capacities_of(&class.name) {
+            if let Some(selector) = &capacity.nodes
+                && is_enough(capacity)
+            {
+                nodes.add_matching(selector, &mut roomy);
+            }
+        }
+        roomy.intersect(&allowed);
+        Self { allowed, roomy }
+    }
+
+    /// Why the claim cannot be provisioned on the node, if it cannot.
+    pub fn refusal(&self, slot: Slot) -> Option<Reason> {
+        if !self.allowed.contains(slot) {
+            Some(Reason::NoVolumeToBind)
+        } else if !self.roomy.contains(slot) {
+            Some(Reason::NoStorageSpace)
+        } else {
+            None
+        }
+    }
+}
