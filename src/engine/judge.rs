@@ -7,7 +7,7 @@ use super::preemption::{Evictions, Preemption, Preemptor};
 use super::select::best_node;
 use super::{Advice, Diagnosis, NodeAdvice, Options, Question};
 use crate::config::{Config, Plugin, PluginSet, Point};
-use crate::model::{Interned, Pod, SpreadConstraint, Str, TermKind};
+use crate::model::{Interned, Pod, SpreadConstraint, Str};
 use crate::plugins::node_resources::Columns;
 use crate::plugins::pod_topology_spread::Defaults;
 use crate::plugins::{
@@ -56,13 +56,7 @@ impl Judge {
     /// Starts tracking whatever the pod's rules count, and returns its spread constraints.
     fn track(&mut self, state: &mut State, profile: usize, pod: &Pod) -> Interned<Vec<SpreadConstraint>> {
         let spread = self.defaults.constraints(state, (profile, &self.config.profiles[profile]), pod);
-        let terms = pod.pod_affinity.terms.iter().filter(|term| term.kind != TermKind::Affinity);
-        let queries = terms.map(|term| &term.when_incoming).chain(&pod.pod_affinity.companions);
-        for query in
-            queries.chain(spread.iter().filter(|c| c.counts_pods()).map(|constraint| &constraint.pods))
-        {
-            state.matches.track(query, self.options.tuning.tracker_bytes);
-        }
+        plugins::track_selectors(state, pod, &spread, &self.options.tuning);
         spread
     }
 

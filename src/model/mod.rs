@@ -2,6 +2,7 @@
 //!
 //! None of these types is ever written back: each lacks fields that a write would erase.
 
+mod container;
 mod demand;
 mod device;
 mod features;

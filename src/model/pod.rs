@@ -76,13 +76,6 @@ pub struct HostPort {
     pub ip: Option<Str>,
 }
 
-impl HostPort {
-    pub fn conflicts_with(&self, other: &Self) -> bool {
-        (self.port, &self.protocol) == (other.port, &other.protocol)
-            && (self.ip.is_none() || other.ip.is_none() || self.ip == other.ip)
-    }
-}
-
 #[derive(Clone, Debug, PartialEq)]
 pub enum PodDeviceClaim {
     Named(Str),

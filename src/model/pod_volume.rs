@@ -57,17 +57,6 @@ pub struct Attachment {
 }
 
 impl Disk {
-    pub fn conflicts_with(&self, other: &Self) -> bool {
-        let one_writes = !(self.read_only && other.read_only);
-        (self.kind, &self.id) == (other.kind, &other.id)
-            && match self.kind {
-                DiskKind::Ebs => true,
-                DiskKind::GcePd | DiskKind::Iscsi => one_writes,
-                DiskKind::Rbd => one_writes && self.monitors.iter().any(|m| other.monitors.contains(m)),
-                DiskKind::AzureDisk | DiskKind::Cinder | DiskKind::Portworx => false,
-            }
-    }
-
     pub fn attachment(&self) -> Option<Attachment> {
         let (_, _, driver) = MIGRATED.iter().find(|(kind, ..)| *kind == self.kind)?;
         // An EBS volume may be written as aws://ZONE/ID.

@@ -3,13 +3,14 @@
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::demand::limits_of;
+use super::container::{Container, ContainerStatus, Requirements};
+use super::demand::PodResources;
 use super::pod_terms::AffinityWire;
 use super::pod_volume::VolumeWire;
 use super::{
-    Condition, DEFAULT_SCHEDULER, Demand, Envelope, HostPort, Interned, Labels, NodeAffinity, Operator,
-    PendingStatus, Pod, PodAffinity, PodDeviceClaim, QuantityMap, Selector, SpreadSpec, Str, TermKind,
-    Toleration, TolerationOperator,
+    Condition, DEFAULT_SCHEDULER, Envelope, HostPort, Interned, Labels, Map, NodeAffinity, Operator,
+    PendingStatus, Pod, PodAffinity, PodDeviceClaim, PodVolume, QuantityMap, Selector, Set, SpreadSpec, Str,
+    TermKind, Toleration, TolerationOperator,
 };
 
 pub(super) type PodWire = Envelope<Spec, Status>;
@@ -17,10 +18,10 @@ pub(super) type PodWire = Envelope<Spec, Status>;
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Spec {
-    pub(super) containers: Vec<Container>,
-    pub(super) init_containers: Vec<Container>,
-    pub(super) overhead: QuantityMap,
-    pub(super) resources: Requirements,
+    containers: Vec<Container>,
+    init_containers: Vec<Container>,
+    overhead: QuantityMap,
+    resources: Requirements,
     node_name: Str,
     scheduler_name: Str,
     priority: i32,
@@ -59,35 +60,9 @@ struct ClaimReference {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Container {
-    pub name: Str,
-    pub resources: Requirements,
-    image: Str,
-    ports: Vec<Port>,
-    restart_policy: Str,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct Requirements {
-    pub requests: QuantityMap,
-    pub limits: QuantityMap,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Port {
-    host_port: i32,
-    protocol: Str,
-    #[serde(rename = "hostIP")]
-    host_ip: Str,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
 pub struct Status {
-    pub(super) container_statuses: Vec<ContainerStatus>,
-    pub(super) init_container_statuses: Vec<ContainerStatus>,
+    container_statuses: Vec<ContainerStatus>,
+    init_container_statuses: Vec<ContainerStatus>,
     conditions: Vec<Condition>,
     phase: Str,
     start_time: Option<jiff::Timestamp>,
@@ -95,32 +70,33 @@ pub struct Status {
     resource_claim_statuses: Vec<ClaimReference>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(super) struct ContainerStatus {
-    pub name: Str,
-    pub resources: Option<Requirements>,
-    pub allocated_resources: QuantityMap,
-}
-
 impl Status {
-    pub(super) fn condition(&self, kind: &str) -> Option<&Condition> {
+    fn condition(&self, kind: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.kind == kind)
     }
 }
 
-impl Container {
-    pub fn is_sidecar(&self) -> bool {
-        self.restart_policy == "Always"
+fn resources<'a>(spec: &'a Spec, status: &'a Status) -> PodResources<'a> {
+    let statuses = status.container_statuses.iter().chain(&status.init_container_statuses);
+    let reporting = statuses.filter(|status| status.resources.is_some());
+    PodResources {
+        containers: &spec.containers,
+        init_containers: &spec.init_containers,
+        overhead: &spec.overhead,
+        pod_level: &spec.resources,
+        statuses: reporting.map(|status| (&status.name, status)).collect(),
+        is_resize_infeasible: status.condition("PodResizePending").is_some_and(|c| c.reason == "Infeasible"),
     }
+}
 
-    fn tagged_image(&self) -> Str {
-        if self.image.rfind(':') > self.image.rfind('/') {
-            self.image.clone()
-        } else {
-            smol_str::format_smolstr!("{}:latest", self.image)
-        }
-    }
+/// One claim may back any number of a pod's volumes. It is listed once, so that it is judged once.
+fn volumes(wires: Vec<VolumeWire>, pod_name: &str) -> Box<[PodVolume]> {
+    let mut seen = Set::default();
+    let is_new = |volume: &PodVolume| match volume {
+        PodVolume::Claim { name, is_ephemeral } => seen.insert((name.clone(), *is_ephemeral)),
+        PodVolume::Disk(_) => true,
+    };
+    wires.into_iter().filter_map(|wire| wire.into_volume(pod_name)).filter(is_new).collect()
 }
 
 fn non_empty(text: &Str) -> Option<Str> {
@@ -141,11 +117,12 @@ fn host_ports(spec: &Spec) -> Vec<HostPort> {
 }
 
 fn device_claims(spec: &Spec, status: &Status) -> Box<[PodDeviceClaim]> {
+    let statuses: Map<_, _> = status.resource_claim_statuses.iter().map(|made| (&made.name, made)).collect();
     let resolve = |claim: &ClaimReference| {
         if let Some(name) = &claim.resource_claim_name {
             return Some(PodDeviceClaim::Named(name.clone()));
         }
-        match status.resource_claim_statuses.iter().find(|made| made.name == claim.name) {
+        match statuses.get(&claim.name) {
             // A status without a name means that the pod needs no claim after all.
             Some(made) => made.resource_claim_name.clone().map(PodDeviceClaim::Generated),
             None => Some(PodDeviceClaim::NotCreated(claim.name.clone())),
@@ -173,8 +150,9 @@ fn unsupported_field(pod: &Pod, has_group: bool, has_workload: bool) -> Option<&
 
 impl From<PodWire> for Pod {
     fn from(wire: PodWire) -> Self {
-        let (demand, limits) = (Demand::of(&wire), limits_of(&wire));
         let PodWire { metadata, spec, status } = wire;
+        let resources = resources(&spec, &status);
+        let (demand, limits) = (resources.demand(), resources.limits());
         let namespace = &metadata.namespace;
         let (ports, device_claims) = (host_ports(&spec), device_claims(&spec, &status));
         let mut terms = spec.affinity.pod_affinity.into_terms(TermKind::Affinity, namespace);
@@ -204,11 +182,7 @@ impl From<PodWire> for Pod {
             spread: Interned::new(spread.collect()),
             ports: Interned::new(ports),
             images: Interned::new(images.collect()),
-            volumes: spec
-                .volumes
-                .into_iter()
-                .filter_map(|volume| volume.into_volume(&metadata.name))
-                .collect(),
+            volumes: volumes(spec.volumes, &metadata.name),
             device_claims,
             pending: None,
             uid: metadata.uid,

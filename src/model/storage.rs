@@ -72,7 +72,7 @@ pub struct VolumeClaim {
 struct ClaimSpec {
     #[serde(flatten, deserialize_with = "super::null_as_empty")]
     shared: SharedSpec,
-    resources: super::pod_wire::Requirements,
+    resources: super::container::Requirements,
     selector: Option<Selector>,
     volume_name: Str,
 }

@@ -2,7 +2,11 @@
 
 use super::{Cycle, Filter, Overlay, Prepared, Reason, Reasons, Scores, Sieve, Tally};
 use crate::model::{NAME_FIELD, Node, NodeAffinity, Operator, Requirement, Str};
-use crate::state::{NodeSet, Slot};
+use crate::state::{NodeSet, SetSum, Slot};
+
+/// Past this many preferred terms, their weights are summed before they reach the tally, where
+/// each addition may visit every node.
+const MAX_TALLIED_TERMS: usize = 32;
 
 /// The nodes that the pod lists by name, if every required term lists some.
 pub fn named_nodes(cycle: &Cycle<'_>) -> Result<Option<NodeSet>, String> {
@@ -71,17 +75,21 @@ fn unmet(affinity: &NodeAffinity, node: &Node, source: &str) -> Vec<String> {
 }
 
 pub fn score(cycle: &Cycle<'_>, feasible: &NodeSet) -> Option<Scores> {
-    let mut terms = cycle
-        .pod
-        .node_affinity
-        .preferred
-        .iter()
-        .chain(&cycle.profile.args.added_affinity.preferred)
-        .peekable();
-    terms.peek()?;
+    let (own, added) = (&cycle.pod.node_affinity.preferred, &cycle.profile.args.added_affinity.preferred);
+    if own.is_empty() && added.is_empty() {
+        return None;
+    }
     let mut tally = Tally::new(feasible, cycle.tuning.max_cells);
-    for term in terms {
-        tally.add(&cycle.state.nodes.matching_term(&term.preference), term.weight.into());
+    let mut rest = SetSum::default();
+    for (at, term) in own.iter().chain(added).enumerate() {
+        let nodes = cycle.state.nodes.matching_term(&term.preference);
+        match u32::try_from(term.weight) {
+            Ok(weight) if at >= MAX_TALLIED_TERMS => rest.add(&nodes, weight),
+            _ => tally.add(&nodes, term.weight.into()),
+        }
+    }
+    for (worth, nodes) in rest.into_digits() {
+        tally.add(&nodes, worth as f64);
     }
     Some(tally.finish(|raw, _, highest| if highest <= 0 { 0 } else { 100 * raw / highest }))
 }

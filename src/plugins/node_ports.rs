@@ -1,33 +1,58 @@
 //! NodePorts: two pods cannot listen on one host port.
 
-use super::{Cycle, Filter, Overlay, Prepared, Reason, Reasons, Sieve};
-use crate::model::{HostPort, Pod};
-use crate::state::{Counts, Slot};
+use std::cell::OnceCell;
 
-struct Ports<'a>(&'a Cycle<'a>);
+use super::{Cycle, Filter, Overlay, Prepared, Reason, Reasons, ResidentCount, Sieve};
+use crate::model::{HostPort, Map, Pod, Set, Str};
+use crate::state::{Counts, NodeSet, Slot};
+
+/// The addresses on which a pod wants each protocol and port. `None` stands for every address.
+type Wanted<'a> = Map<(&'a Str, i32), Set<Option<&'a Str>>>;
+
+struct Ports<'a> {
+    cycle: &'a Cycle<'a>,
+    /// The nodes on which some pod holds a port that this one wants.
+    taken: NodeSet,
+    /// Built only if single nodes are judged.
+    wanted: OnceCell<Wanted<'a>>,
+    holders: ResidentCount,
+}
 
 pub fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
-    (!cycle.pod.ports.is_empty()).then(|| Box::new(Ports(cycle)) as _)
+    cycle.pod.ports.first()?;
+    let taken = Counts::holders(cycle.pod.ports.iter().flat_map(|port| cycle.state.ports.conflicts(port)));
+    Some(Box::new(Ports { cycle, taken, wanted: OnceCell::new(), holders: ResidentCount::default() }))
 }
 
 impl Ports<'_> {
-    fn conflicts(&self) -> impl Iterator<Item = &Counts> {
-        self.0.pod.ports.iter().flat_map(|port| self.0.state.ports.conflicts(port))
+    fn wants(&self, used: &HostPort) -> bool {
+        let wanted = self.wanted.get_or_init(|| {
+            let mut wanted = Wanted::default();
+            for port in self.cycle.pod.ports.iter() {
+                wanted.entry((&port.protocol, port.port)).or_default().insert(port.ip.as_ref());
+            }
+            wanted
+        });
+        let Some(addresses) = wanted.get(&(&used.protocol, used.port)) else { return false };
+        used.ip.is_none() || addresses.contains(&None) || addresses.contains(&used.ip.as_ref())
     }
 
-    fn clashes_with<'a>(&'a self, other: &'a Pod) -> impl Iterator<Item = &'a HostPort> {
-        self.0.pod.ports.iter().flat_map(|port| other.ports.iter().filter(|used| used.conflicts_with(port)))
+    fn clashes_with(&self, other: &Pod) -> bool {
+        other.ports.iter().any(|used| self.wants(used))
     }
 }
 
 impl Filter for Ports<'_> {
     fn sift(&self, sieve: &mut Sieve) {
-        sieve.reject(&Counts::holders(self.conflicts()), Reason::Ports);
+        sieve.reject(&self.taken, Reason::Ports);
     }
 
     fn judge(&self, slot: Slot, overlay: Overlay<'_>) -> Reasons {
-        let conflicts = self.conflicts().map(|counts| counts.get(slot)).sum::<i64>() + overlay.sum(0);
-        (conflicts > 0).then_some(Reason::Ports).into_iter().collect()
+        let mut holders = overlay.sum(0);
+        if self.taken.contains(slot) {
+            holders += self.holders.get(&self.cycle.state.nodes, slot, |other| self.clashes_with(other));
+        }
+        (holders > 0).then_some(Reason::Ports).into_iter().collect()
     }
 
     fn sums(&self) -> Option<usize> {
@@ -35,17 +60,16 @@ impl Filter for Ports<'_> {
     }
 
     fn weigh(&self, _: Slot, other: &Pod, add: &mut dyn FnMut(usize, i64)) {
-        add(0, self.clashes_with(other).count() as i64);
+        add(0, self.clashes_with(other).into());
     }
 
     fn details(&self, slot: Slot) -> Vec<String> {
-        let describe = |other: &Pod| -> Vec<_> {
-            let used = self.clashes_with(other);
-            used.map(|port| {
-                format!("host port {}/{} is taken by pod {}", port.port, port.protocol, other.key)
-            })
-            .collect()
-        };
-        self.0.state.nodes.residents(slot).iter().flat_map(|resident| describe(&resident.pod)).collect()
+        let mut details = Vec::new();
+        for other in self.cycle.state.nodes.residents(slot).iter().map(|resident| &resident.pod) {
+            for HostPort { port, protocol, .. } in other.ports.iter().filter(|used| self.wants(used)) {
+                details.push(format!("host port {port}/{protocol} is taken by pod {}", other.key));
+            }
+        }
+        details
     }
 }

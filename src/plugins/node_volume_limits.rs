@@ -1,7 +1,7 @@
 //! NodeVolumeLimits: each CSI driver can attach only so many volumes to a node.
 
 use super::{Cycle, Filter, Overlay, Prepared, Reason, Reasons, Sieve};
-use crate::model::{Attachment, Disk, Pod, Set, Str, driver_of_provisioner};
+use crate::model::{Attachment, Disk, Map, Pod, Set, Str, driver_of_provisioner};
 use crate::state::{Slot, Storage};
 
 /// A claim without a volume counts as one that its class's provisioner will make.
@@ -25,6 +25,7 @@ pub(super) fn applies_to(storage: &Storage, pod: &Pod) -> bool {
 struct Limits<'a> {
     cycle: &'a Cycle<'a>,
     wanted: Set<Attachment>,
+    wanted_by_driver: Map<Str, usize>,
 }
 
 pub fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
@@ -33,10 +34,14 @@ pub fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
         return None;
     }
     let wanted: Set<_> = attachments(storage, cycle.pod).collect();
-    wanted
-        .iter()
-        .any(|volume| storage.is_limited(&volume.driver))
-        .then(|| Box::new(Limits { cycle, wanted }) as _)
+    let mut wanted_by_driver = Map::default();
+    for volume in wanted.iter().filter(|volume| storage.is_limited(&volume.driver)) {
+        *wanted_by_driver.entry(volume.driver.clone()).or_default() += 1;
+    }
+    if wanted_by_driver.is_empty() {
+        return None;
+    }
+    Some(Box::new(Limits { cycle, wanted, wanted_by_driver }))
 }
 
 impl Limits<'_> {
@@ -54,7 +59,7 @@ impl Limits<'_> {
         let staying = residents.filter(|pod| !overlay.removed.iter().any(|gone| std::ptr::eq(*gone, *pod)));
         let mut used: Set<_> =
             staying.chain(overlay.added.iter().copied()).flat_map(|pod| attachments(storage, pod)).collect();
-        let new: Vec<_> = self.wanted.iter().filter(|volume| !used.contains(volume)).collect();
+        let shared: Vec<_> = used.iter().filter_map(|volume| self.wanted.get(volume)).collect();
         used.extend(storage.attachments_on(name).filter_map(|attachment| {
             let volume = storage.volumes().get(attachment.volume.as_ref()?).filter(|volume| volume.is_csi)?;
             Some(Attachment {
@@ -63,7 +68,8 @@ impl Limits<'_> {
             })
         }));
         let over = csi_node.limits.iter().filter_map(|(driver, limit)| {
-            let gained = new.iter().filter(|volume| volume.driver == *driver).count();
+            let gained = self.wanted_by_driver.get(driver)?
+                - shared.iter().filter(|volume| volume.driver == *driver).count();
             let total = gained + used.iter().filter(|volume| volume.driver == *driver).count();
             (gained > 0 && total > *limit).then_some((driver, *limit, total))
         });

@@ -1,8 +1,8 @@
 //! VolumeRestrictions: disks that two pods on a node cannot share, and ReadWriteOncePod claims.
 
-use super::{Cycle, Filter, Overlay, Prepared, Reason, Reasons, Sieve};
-use crate::model::{Key, Pod, READ_WRITE_ONCE_POD};
-use crate::state::{Counts, Slot};
+use super::{Cycle, Filter, Overlay, Prepared, Reason, Reasons, ResidentCount, Sieve};
+use crate::model::{Disk, DiskKind, Key, Map, Pod, READ_WRITE_ONCE_POD, Str};
+use crate::state::{Counts, NodeSet, Slot};
 
 const DISK_CONFLICTS: usize = 0;
 const CLAIM_USERS: usize = 1;
@@ -18,8 +18,36 @@ pub fn pre_filter(cycle: &Cycle<'_>) -> Result<(), String> {
     }
 }
 
+/// What two pods on a node contend for: a disk or, for RBD, an image as one monitor serves it.
+#[derive(PartialEq, Eq, Hash)]
+struct Lock<'a> {
+    kind: DiskKind,
+    id: &'a Str,
+    monitor: Option<&'a Str>,
+}
+
+fn locks(disk: &Disk) -> Vec<Lock<'_>> {
+    let lock = |monitor| Lock { kind: disk.kind, id: &disk.id, monitor };
+    match disk.kind {
+        DiskKind::Ebs | DiskKind::GcePd | DiskKind::Iscsi => vec![lock(None)],
+        DiskKind::Rbd => disk.monitors.iter().map(Some).map(lock).collect(),
+        DiskKind::AzureDisk | DiskKind::Cinder | DiskKind::Portworx => Vec::new(),
+    }
+}
+
+/// Readers may share a disk, except on EBS.
+fn is_shareable(disk: &Disk) -> bool {
+    disk.read_only && disk.kind != DiskKind::Ebs
+}
+
 struct Restrictions<'a> {
     cycle: &'a Cycle<'a>,
+    /// The pod's locks, and whether it can share each.
+    locks: Map<Lock<'a>, bool>,
+    /// The nodes on which some pod uses one of the pod's disks, perhaps without conflict.
+    suspects: NodeSet,
+    disk_holders: ResidentCount,
+    /// The pod's ReadWriteOncePod claims, sorted.
     exclusive: Vec<Key>,
     exclusive_in_use: i64,
 }
@@ -33,36 +61,51 @@ pub fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
     exclusive.sort_unstable();
     exclusive.dedup();
     let exclusive_in_use = exclusive.iter().filter(|key| storage.is_claim_used(key)).count() as i64;
-    let applies = exclusive_in_use > 0 || cycle.pod.disks().next().is_some();
-    applies.then(|| Box::new(Restrictions { cycle, exclusive, exclusive_in_use }) as _)
+    if exclusive_in_use == 0 && cycle.pod.disks().next().is_none() {
+        return None;
+    }
+    let mut own_locks = Map::default();
+    for disk in cycle.pod.disks() {
+        for lock in locks(disk) {
+            *own_locks.entry(lock).or_insert(true) &= is_shareable(disk);
+        }
+    }
+    Some(Box::new(Restrictions {
+        cycle,
+        locks: own_locks,
+        suspects: Counts::holders(cycle.pod.disks().filter_map(|disk| storage.disk_users(disk))),
+        disk_holders: ResidentCount::default(),
+        exclusive,
+        exclusive_in_use,
+    }))
 }
 
 impl Restrictions<'_> {
     fn shares_disk(&self, other: &Pod) -> bool {
-        self.cycle.pod.disks().any(|disk| other.disks().any(|used| disk.conflicts_with(used)))
+        other.disks().any(|disk| {
+            let conflicts = |can_share: &bool| !(*can_share && is_shareable(disk));
+            locks(disk).iter().any(|lock| self.locks.get(lock).is_some_and(conflicts))
+        })
     }
 
-    fn disk_users(&self) -> impl Iterator<Item = &Counts> {
-        self.cycle.pod.disks().filter_map(|disk| self.cycle.state.storage.disk_users(disk))
-    }
-
-    fn disk_holders(&self, slot: Slot) -> impl Iterator<Item = &Pod> {
-        let is_suspect = self.disk_users().any(|users| users.get(slot) > 0);
-        let residents = if is_suspect { self.cycle.state.nodes.residents(slot) } else { &[] };
-        residents.iter().map(|resident| &*resident.pod).filter(|other| self.shares_disk(other))
+    fn disk_conflicts(&self, slot: Slot) -> i64 {
+        if !self.suspects.contains(slot) {
+            return 0;
+        }
+        self.disk_holders.get(&self.cycle.state.nodes, slot, |other| self.shares_disk(other))
     }
 }
 
 impl Filter for Restrictions<'_> {
     fn sift(&self, sieve: &mut Sieve) {
-        sieve.judge_each(&Counts::holders(self.disk_users()), |slot| self.judge(slot, Overlay::default()));
+        sieve.judge_each(&self.suspects, |slot| self.judge(slot, Overlay::default()));
         if self.exclusive_in_use > 0 {
             sieve.reject(self.cycle.state.nodes.live(), Reason::ClaimInUse);
         }
     }
 
     fn judge(&self, slot: Slot, overlay: Overlay<'_>) -> Reasons {
-        let reason = if self.disk_holders(slot).count() as i64 + overlay.sum(DISK_CONFLICTS) > 0 {
+        let reason = if self.disk_conflicts(slot) + overlay.sum(DISK_CONFLICTS) > 0 {
             Some(Reason::DiskConflict)
         } else {
             (self.exclusive_in_use + overlay.sum(CLAIM_USERS) > 0).then_some(Reason::ClaimInUse)
@@ -76,11 +119,17 @@ impl Filter for Restrictions<'_> {
 
     fn weigh(&self, _: Slot, other: &Pod, add: &mut dyn FnMut(usize, i64)) {
         add(DISK_CONFLICTS, self.shares_disk(other).into());
-        add(CLAIM_USERS, named_claims(other).filter(|key| self.exclusive.contains(key)).count() as i64);
+        add(
+            CLAIM_USERS,
+            named_claims(other).filter(|key| self.exclusive.binary_search(key).is_ok()).count() as i64,
+        );
     }
 
     fn details(&self, slot: Slot) -> Vec<String> {
-        let disks = self.disk_holders(slot).map(|other| format!("would share a disk with pod {}", other.key));
+        let residents = self.cycle.state.nodes.residents(slot).iter().map(|resident| &resident.pod);
+        let disks = residents
+            .filter(|other| self.shares_disk(other))
+            .map(|other| format!("would share a disk with pod {}", other.key));
         let used = self.exclusive.iter().filter(|key| self.cycle.state.storage.is_claim_used(key));
         disks.chain(used.map(|key| format!("the ReadWriteOncePod claim {key} is in use"))).collect()
     }

@@ -34,6 +34,11 @@ impl Ledger {
         }
     }
 
+    /// Whether the account stands in for a resource that no node lists.
+    pub(crate) fn is_unknown(&self, account: &Account) -> bool {
+        std::ptr::eq(account, &self.unknown)
+    }
+
     /// Rewrites a node's entries from scratch.
     pub(super) fn restate<'a>(
         &mut self,

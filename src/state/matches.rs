@@ -13,10 +13,17 @@ const MAX_ANCHORS: usize = 64;
 
 /// Pods that no selector can tell apart.
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Group {
-    namespace: Str,
-    labels: Interned<Labels>,
-    is_terminating: bool,
+pub(super) struct Group {
+    pub namespace: Str,
+    pub labels: Interned<Labels>,
+    pub is_terminating: bool,
+}
+
+impl Group {
+    pub fn of(pod: &Pod) -> Self {
+        let (namespace, labels) = (pod.key.namespace.clone(), pod.labels.clone());
+        Self { namespace, labels, is_terminating: pod.is_terminating }
+    }
 }
 
 #[derive(Clone)]
@@ -47,6 +54,16 @@ fn bytes_of(counts: &Counts) -> usize {
 impl Matches {
     pub fn namespaces(&self) -> &CowMap<Str, Labels> {
         &self.namespaces
+    }
+
+    /// How many selectors have their counts kept up to date.
+    pub fn tracker_count(&self) -> usize {
+        self.trackers.len()
+    }
+
+    /// Each group that has a placed pod, with how many of its pods each node holds.
+    pub(super) fn groups(&self) -> impl Iterator<Item = (&Group, &Counts)> {
+        self.groups.iter()
     }
 
     fn covers_labels(&self, query: &PodQuery, namespace: &Str, labels: &Labels) -> bool {
@@ -179,8 +196,7 @@ impl Matches {
 
     /// Counts a pod onto a node, or off it.
     pub(super) fn shift(&mut self, slot: Slot, pod: &Pod, by: i32) {
-        let namespace = pod.key.namespace.clone();
-        let group = Group { namespace, labels: pod.labels.clone(), is_terminating: pod.is_terminating };
+        let group = Group::of(pod);
         let anchors = || Anchor::all_of(&group.namespace, &group.labels);
         if self.groups.shift(&group, slot, by) {
             anchors().for_each(|anchor| self.groups_by_anchor.set(anchor, group.clone(), by > 0));

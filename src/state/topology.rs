@@ -1,6 +1,8 @@
 //! How one label key divides the nodes into domains.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 
@@ -15,12 +17,19 @@ pub struct Topology {
     members: CowVec<SlotSet>,
     free: Vec<u32>,
     labelled: SlotSet,
+    /// The values that are integers, in order, each with its domain. `Gt` and `Lt` read a range of it.
+    numbers: Arc<BTreeSet<(i64, u32)>>,
 }
 
 impl Topology {
     pub(super) fn insert(&mut self, slot: Slot, value: &Str) {
         let next = self.by_value.len() as u32;
         let domain = *self.by_value.get_or_insert_with(value.clone(), || self.free.pop().unwrap_or(next));
+        if self.members[domain as usize].is_empty()
+            && let Ok(number) = value.parse()
+        {
+            Arc::make_mut(&mut self.numbers).insert((number, domain));
+        }
         self.members.get_mut(domain as usize).insert(slot);
         *self.domain_of.get_mut(slot) = domain + 1;
         self.labelled.insert(slot);
@@ -32,6 +41,9 @@ impl Topology {
         if self.members[domain].is_empty() {
             self.by_value.remove(value);
             self.free.push(domain as u32);
+            if let Ok(number) = value.parse() {
+                Arc::make_mut(&mut self.numbers).remove(&(number, domain as u32));
+            }
         }
         *self.domain_of.get_mut(slot) = 0;
         self.labelled.remove(slot);
@@ -91,13 +103,21 @@ impl Topology {
             Operator::DoesNotExist => return self.labelled.remove_from(nodes),
             Operator::In => listed.for_each(|members| members.add_to(&mut admitted)),
             Operator::Exists => self.labelled.add_to(&mut admitted),
-            Operator::Gt | Operator::Lt | Operator::Unknown => {
-                for (_, domain) in self.by_value.iter().filter(|(value, _)| requirement.admits(Some(value))) {
-                    self.members[*domain as usize].add_to(&mut admitted);
-                }
-            }
+            Operator::Gt | Operator::Lt => self.add_beyond_bound(requirement, &mut admitted),
+            Operator::Unknown => {}
         }
         nodes.intersect(&admitted);
+    }
+
+    /// Adds the nodes whose value satisfies a `Gt` or `Lt` requirement.
+    fn add_beyond_bound(&self, requirement: &Requirement, nodes: &mut NodeSet) {
+        let Some(Ok(bound)) = requirement.values.first().map(|value| value.parse()) else { return };
+        let beyond = if requirement.operator == Operator::Gt {
+            self.numbers.range((bound, u32::MAX)..)
+        } else {
+            self.numbers.range(..(bound, 0))
+        };
+        beyond.for_each(|(_, domain)| self.members[*domain as usize].add_to(nodes));
     }
 
     /// Sums per-node counts into domains, over the nodes in `among` if that is given.

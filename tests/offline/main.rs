@@ -8,6 +8,7 @@ mod explain;
 mod growth;
 mod hostile;
 mod inputs;
+mod large_pods;
 mod layers;
 mod nulls;
 mod parsers;

@@ -58,6 +58,10 @@ fn share_domain(key: &str, a: &Node, b: &Node) -> bool {
     a.labels.get(key).is_some() && a.labels.get(key) == b.labels.get(key)
 }
 
+fn ports_conflict(a: &HostPort, b: &HostPort) -> bool {
+    (a.port, &a.protocol) == (b.port, &b.protocol) && (a.ip.is_none() || b.ip.is_none() || a.ip == b.ip)
+}
+
 fn scaled(raw: &[i64]) -> Vec<i64> {
     let most = raw.iter().copied().max().unwrap_or(0);
     raw.iter().map(|value| if most == 0 { 0 } else { 100 * value / most }).collect()
@@ -158,7 +162,7 @@ impl View<'_> {
     /// The first plugin to refuse the node.
     pub fn refusal(&self, node: &Node) -> Option<&'static str> {
         let shares_port = |other: &Pod| {
-            other.ports.iter().any(|used| self.pod.ports.iter().any(|port| port.conflicts_with(used)))
+            other.ports.iter().any(|used| self.pod.ports.iter().any(|port| ports_conflict(port, used)))
         };
         let checks: [(&str, &dyn Fn() -> bool); 7] = [
             ("NodeUnschedulable", &|| {

@@ -3,9 +3,10 @@
 use std::cell::{OnceCell, RefCell};
 use std::time::Duration;
 
+use super::selection;
 use crate::config::{Plugin, Point, Profile};
 use crate::model::{AffinityTerm, Interned, Pod, SpreadConstraint};
-use crate::state::{Counts, NodeSet, State};
+use crate::state::{Counts, NodeSet, PodIndex, State};
 
 /// Limits that trade memory for speed. None of them can change a decision.
 #[derive(Clone, Copy, Debug)]
@@ -13,6 +14,8 @@ pub struct Tuning {
     /// Sizes of pod whose scores are kept. Each takes a little over two bytes for every node.
     pub max_columns: usize,
     pub tracker_bytes: usize,
+    /// A pod whose selectors cost more than this to try on one placed pod gets no trackers.
+    pub max_tracked_cost: usize,
     /// Past this many distinct raw scores, a plugin keeps one score for each node.
     pub max_cells: usize,
     /// Slots left empty after each node.
@@ -21,13 +24,20 @@ pub struct Tuning {
 
 impl Default for Tuning {
     fn default() -> Self {
-        Self { max_columns: 1024, tracker_bytes: 64 << 20, max_cells: 256, slot_gap: 0 }
+        Self {
+            max_columns: 1024,
+            tracker_bytes: 64 << 20,
+            max_tracked_cost: 256,
+            max_cells: 256,
+            slot_gap: 0,
+        }
     }
 }
 
 impl Tuning {
     /// Evicts constantly and spreads a few nodes over many chunks.
-    pub const TINY: Self = Self { max_columns: 2, tracker_bytes: 600, max_cells: 2, slot_gap: 150 };
+    pub const TINY: Self =
+        Self { max_columns: 2, tracker_bytes: 600, max_tracked_cost: 20, max_cells: 2, slot_gap: 150 };
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -63,6 +73,7 @@ pub struct Cycle<'a> {
     pub tuning: &'a Tuning,
     stopwatch: &'a Stopwatch,
     admitted: OnceCell<NodeSet>,
+    pod_index: Option<Box<PodIndex<'a>>>,
     covering_terms: OnceCell<Vec<(Interned<AffinityTerm>, Counts)>>,
 }
 
@@ -83,6 +94,7 @@ impl<'a> Cycle<'a> {
             tuning,
             stopwatch,
             admitted: OnceCell::new(),
+            pod_index: selection::index_for(state, pod, spread, tuning),
             covering_terms: OnceCell::new(),
         }
     }
@@ -93,6 +105,11 @@ impl<'a> Cycle<'a> {
             return self.state.nodes.live();
         }
         self.admitted.get_or_init(|| self.state.nodes.admitted_by(&self.pod.node_affinity))
+    }
+
+    /// The placed pods, indexed for this pod's selectors, if it has too many to track.
+    pub(crate) fn pod_index(&self) -> Option<&PodIndex<'a>> {
+        self.pod_index.as_deref()
     }
 
     /// The terms of placed pods that select the pod, with the pods that carry each.

@@ -1,11 +1,13 @@
 //! The filters prepared for one pod, run over every node at once or over one node under an overlay.
 
+use std::cell::Cell;
+
 use smallvec::{SmallVec, smallvec};
 
 use super::{Cycle, Reason, Reasons, Sieve};
 use crate::config::{Plugin, Point};
 use crate::model::Pod;
-use crate::state::{NodeSet, Slot};
+use crate::state::{NodeSet, Nodes, Slot};
 
 /// A PreFilter's verdict against every node.
 #[derive(Clone, Debug)]
@@ -26,6 +28,25 @@ pub struct Overlay<'a> {
 impl Overlay<'_> {
     pub fn sum(&self, at: usize) -> i64 {
         self.sums.get(at).copied().unwrap_or(0)
+    }
+}
+
+/// How many pods on a node pass a filter's test. A preemption trial judges one node again for
+/// every pod that it puts back, so the last answer is kept.
+#[derive(Default)]
+pub(crate) struct ResidentCount(Cell<Option<(Slot, i64)>>);
+
+impl ResidentCount {
+    /// `test` must be the same at every call.
+    pub fn get(&self, nodes: &Nodes, slot: Slot, test: impl Fn(&Pod) -> bool) -> i64 {
+        if let Some((last, count)) = self.0.get()
+            && last == slot
+        {
+            return count;
+        }
+        let count = nodes.residents(slot).iter().filter(|resident| test(&resident.pod)).count() as i64;
+        self.0.set(Some((slot, count)));
+        count
     }
 }
 

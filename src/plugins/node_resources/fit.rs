@@ -11,6 +11,10 @@ use crate::model::{Demand, PODS, Pod, format_amount};
 use crate::plugins::{Cycle, Filter, Overlay, Prepared, Reason, Reasons, Sieve};
 use crate::state::{Account, Ledger, NodeSet, Slot, WORD, vectorised};
 
+/// Any one resource that no node offers rules out every node. A pod can request thousands, and each
+/// would be weighed on every node, so only this many are kept to be named in its message.
+const MAX_UNKNOWN_RESOURCES: usize = 32;
+
 pub struct Need<'a> {
     pub name: &'a str,
     pub amount: i64,
@@ -65,8 +69,18 @@ impl<'a> Needs<'a> {
         }
         let requests =
             demand.requests.iter().filter(|(name, _)| *name != PODS && !profile.args.fit.ignores(name));
-        let needs = [(PODS, 1)].into_iter().chain(requests);
-        Self(needs.map(|(name, amount)| Need { name, amount, account: ledger.account(name) }).collect())
+        let (mut needs, mut unknown) = (SmallVec::new(), 0);
+        for (name, amount) in [(PODS, 1)].into_iter().chain(requests) {
+            let account = ledger.account(name);
+            if ledger.is_unknown(account) {
+                unknown += 1;
+                if unknown > MAX_UNKNOWN_RESOURCES {
+                    continue;
+                }
+            }
+            needs.push(Need { name, amount, account });
+        }
+        Self(needs)
     }
 
     pub fn are_met(&self, slot: Slot) -> bool {

@@ -1,12 +1,13 @@
 //! The `DoNotSchedule` constraints.
 
-use super::{compared_nodes, matching_pods, of_kind};
+use super::{counted_nodes, counts_of, of_kind, selection, with_all_keys};
 use crate::model::{HOSTNAME_LABEL, Pod, SpreadConstraint};
-use crate::plugins::{Cycle, Filter, Overlay, Prepared, Reason, Reasons, Sieve};
+use crate::plugins::{Cycle, Filter, Overlay, Prepared, Reason, Reasons, Selection, Sieve};
 use crate::state::{DomainCounts, NodeSet, Slot};
 
 struct Rule<'a> {
     constraint: &'a SpreadConstraint,
+    pods: Option<Selection<'a>>,
     compared: NodeSet,
     counts: DomainCounts<'a>,
     /// The two lowest counts: an overlay changes one domain, so the lowest of the rest is among them.
@@ -40,10 +41,20 @@ struct Spread<'a> {
 }
 
 pub fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
-    let rule = |constraint: &'a SpreadConstraint| {
-        let compared = compared_nodes(cycle, constraint);
+    let mut constraints = of_kind(cycle, true);
+    constraints.first()?;
+    // A key that no node has refuses every node that gets that far, so later constraints never speak.
+    // The API server allows one constraint for each key, so few are left.
+    let is_unknown = |key| cycle.state.nodes.topology(key).labelled().is_empty();
+    if let Some(at) = constraints.iter().position(|constraint| is_unknown(&constraint.topology_key)) {
+        constraints.truncate(at + 1);
+    }
+    let labelled = with_all_keys(cycle, &constraints, cycle.state.nodes.live());
+    let rule = |(constraint, labelled): (&'a SpreadConstraint, NodeSet)| {
+        let compared = counted_nodes(cycle, constraint, labelled);
+        let pods = selection(cycle, constraint);
         let topology = cycle.state.nodes.topology(&constraint.topology_key);
-        let counts = topology.sum(&matching_pods(cycle, constraint), Some(&compared));
+        let counts = topology.sum(&counts_of(pods.as_ref()), Some(&compared));
         let domains = topology.domains_among(&compared);
         let mut histogram = counts.histogram();
         histogram.push((0, domains - histogram.iter().map(|(_, occupied)| occupied).sum::<usize>()));
@@ -52,10 +63,11 @@ pub fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
         let lowest = candidates.fold([i64::MAX; 2], |[a, b], n| [a.min(n), b.min(a.max(n))]);
         let counts_self = cycle.state.matches.covers(&constraint.pods, cycle.pod);
         let has_enough_domains = domains >= constraint.min_domains.max(1);
-        Rule { constraint, compared, counts, lowest, has_enough_domains, counts_self }
+        Rule { constraint, pods, compared, counts, lowest, has_enough_domains, counts_self }
     };
-    let rules: Vec<_> = of_kind(cycle, true).into_iter().map(rule).collect();
-    (!rules.is_empty()).then(|| Box::new(Spread { cycle, rules }) as _)
+    let copies = std::iter::repeat_n(labelled, constraints.len());
+    let rules = constraints.into_iter().zip(copies).map(rule).collect();
+    Some(Box::new(Spread { cycle, rules }))
 }
 
 impl Filter for Spread<'_> {
@@ -88,23 +100,36 @@ impl Filter for Spread<'_> {
 
     // Upstream also credits the removal of a terminating pod, which was never counted, and so evicts in vain.
     fn weigh(&self, slot: Slot, other: &Pod, add: &mut dyn FnMut(usize, i64)) {
-        for (at, rule) in self.rules.iter().enumerate().filter(|_| !other.is_terminating) {
-            if rule.compared.contains(slot) && self.cycle.state.matches.covers(&rule.constraint.pods, other) {
+        if other.is_terminating {
+            return;
+        }
+        for (at, rule) in self.rules.iter().enumerate() {
+            // An empty selector counts no placed pod, yet upstream lets it match the pods of an overlay.
+            let matches = || match &rule.pods {
+                Some(pods) => pods.contains(other),
+                None => self.cycle.state.matches.covers(&rule.constraint.pods, other),
+            };
+            if rule.compared.contains(slot) && matches() {
                 add(at, 1);
             }
         }
     }
 
     fn details(&self, slot: Slot) -> Vec<String> {
-        let describe = |rule: &Rule<'_>| {
-            let SpreadConstraint { topology_key: key, max_skew, .. } = rule.constraint;
-            let Some(value) = self.cycle.state.nodes.get(slot).and_then(|node| node.labels.get(key)) else {
-                return format!("lacks the label {key} that the pod spreads over");
+        let Some(node) = self.cycle.state.nodes.get(slot) else { return Vec::new() };
+        let mut details = Vec::new();
+        for (at, constraint) in of_kind(self.cycle, true).into_iter().enumerate() {
+            let SpreadConstraint { topology_key: key, max_skew, .. } = constraint;
+            let Some(value) = node.labels.get(key) else {
+                details.push(format!("lacks the label {key} that the pod spreads over"));
+                continue;
             };
-            let domain = if key == HOSTNAME_LABEL { "the node" } else { value };
-            let skew = rule.skew(rule.counts.at(slot).unwrap_or(0), 0);
-            format!("{domain} would have skew {skew}, over maxSkew {max_skew}")
-        };
-        self.rules.iter().filter(|rule| rule.reason(slot, 0).is_some()).map(describe).collect()
+            if let Some(rule) = self.rules.get(at).filter(|rule| rule.reason(slot, 0).is_some()) {
+                let domain = if key == HOSTNAME_LABEL { "the node" } else { value };
+                let skew = rule.skew(rule.counts.at(slot).unwrap_or(0), 0);
+                details.push(format!("{domain} would have skew {skew}, over maxSkew {max_skew}"));
+            }
+        }
+        details
     }
 }

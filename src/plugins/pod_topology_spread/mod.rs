@@ -11,6 +11,7 @@ pub(super) use score::score;
 use super::Cycle;
 use crate::config::Profile;
 use crate::model::{Interned, Labels, Map, Owner, Pod, PodQuery, SpreadConstraint, Str};
+use crate::plugins::Selection;
 use crate::state::{Counts, NodeSet, State};
 
 type Constraints = Interned<Vec<SpreadConstraint>>;
@@ -56,8 +57,13 @@ fn of_kind<'a>(cycle: &Cycle<'a>, is_hard: bool) -> SmallVec<[&'a SpreadConstrai
     cycle.spread.iter().filter(|constraint| constraint.is_hard == is_hard).collect()
 }
 
-fn matching_pods(cycle: &Cycle<'_>, constraint: &SpreadConstraint) -> Counts {
-    if constraint.counts_pods() { cycle.state.matches.counts(&constraint.pods) } else { Counts::default() }
+/// The pods that the constraint counts, or `None` if it counts none.
+fn selection<'a>(cycle: &'a Cycle<'a>, constraint: &'a SpreadConstraint) -> Option<Selection<'a>> {
+    constraint.counts_pods().then(|| Selection::new(cycle, [&constraint.pods]))
+}
+
+fn counts_of(selection: Option<&Selection<'_>>) -> Counts {
+    selection.map(Selection::counts).unwrap_or_default()
 }
 
 /// Narrows `nodes` to those that have every constraint's key.
@@ -65,6 +71,9 @@ fn with_all_keys(cycle: &Cycle<'_>, constraints: &[&SpreadConstraint], nodes: &N
     let mut nodes = nodes.clone();
     for constraint in constraints {
         let labelled = cycle.state.nodes.topology(&constraint.topology_key).labelled();
+        if labelled.is_empty() {
+            return NodeSet::default();
+        }
         if labelled.len() < cycle.state.nodes.len() {
             nodes.intersect(&labelled.to_set());
         }

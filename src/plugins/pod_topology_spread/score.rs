@@ -1,6 +1,6 @@
 //! The `ScheduleAnyway` constraints.
 
-use super::{counted_nodes, matching_pods, of_kind, with_all_keys};
+use super::{counted_nodes, counts_of, of_kind, selection, with_all_keys};
 use crate::model::HOSTNAME_LABEL;
 use crate::plugins::{Cycle, Scores, Tally};
 use crate::state::NodeSet;
@@ -13,6 +13,9 @@ pub fn score(cycle: &Cycle<'_>, feasible: &NodeSet) -> Option<Scores> {
     let is_lenient = cycle.pod.spread.is_empty() && cycle.profile.args.is_system_spread;
     let required = if is_lenient { &[] } else { &constraints[..] };
     let scored = with_all_keys(cycle, required, feasible);
+    if scored.is_empty() {
+        return Some(Scores::Flat(0));
+    }
     let mut tally = Tally::new(&scored, cycle.tuning.max_cells);
     for constraint in &constraints {
         let topology = nodes.topology(&constraint.topology_key);
@@ -20,7 +23,7 @@ pub fn score(cycle: &Cycle<'_>, feasible: &NodeSet) -> Option<Scores> {
         if topology.labelled().len() < nodes.len() {
             labelled.intersect(&topology.labelled().to_set());
         }
-        let pods = matching_pods(cycle, constraint);
+        let pods = counts_of(selection(cycle, constraint).as_ref());
         let (size, occupied) = if constraint.topology_key == HOSTNAME_LABEL {
             (scored.len(), pods.within(&labelled).layers())
         } else {
