@@ -18,6 +18,10 @@ pub struct PluginArgs {
     pub hard_pod_affinity_weight: i64,
     pub ignores_existing_preferences: bool,
     pub volume_bind_timeout: std::time::Duration,
+    /// How VolumeBinding scores the use of storage: points of utilisation and score, both from 0 to 100.
+    pub storage_shape: Vec<(i64, i64)>,
+    /// How long a device may take to meet its binding conditions.
+    pub device_binding_timeout: std::time::Duration,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -74,7 +78,7 @@ wire! {
         match_label_keys: Vec<Str>
     }
     VolumeBinding { bind_timeout_seconds: Option<u32>, shape: Option<Vec<ShapePoint>> }
-    DynamicResources { filter_timeout: GoDuration }
+    DynamicResources { filter_timeout: GoDuration, binding_timeout: Option<GoDuration> }
     Added { added_affinity: Affinity }
     Affinity {
         required_during_scheduling_ignored_during_execution: Terms,
@@ -119,7 +123,12 @@ impl PluginArgs {
     fn read(&mut self, plugin: Plugin, given: &Value) -> Result<(), ConfigError> {
         match plugin {
             Plugin::DefaultPreemption => check_preemption(&strict::decode(given)?)?,
-            Plugin::DynamicResources => strict::decode::<DynamicResources>(given).map(|_| ())?,
+            Plugin::DynamicResources => {
+                let wire: DynamicResources = strict::decode(given)?;
+                let timeout = wire.binding_timeout.unwrap_or(GoDuration::seconds(600));
+                require(timeout >= GoDuration::seconds(1), "bindingTimeout", "must be at least 1s")?;
+                self.device_binding_timeout = timeout.0;
+            }
             Plugin::NodeResourcesFit => self.fit = fit(strict::decode(given)?)?,
             Plugin::NodeResourcesBalancedAllocation => {
                 self.balanced_resources = balanced(strict::decode(given)?)?
@@ -136,11 +145,11 @@ impl PluginArgs {
             }
             Plugin::VolumeBinding => {
                 let wire: VolumeBinding = strict::decode(given)?;
-                require(
-                    wire.shape.is_none(),
-                    "shape",
-                    "needs the feature gate StorageCapacityScoring, which is not implemented",
-                )?;
+                self.storage_shape = match wire.shape.as_deref() {
+                    // By default the roomiest node wins.
+                    None | Some([]) => vec![(0, 100), (100, 0)],
+                    Some(points) => shape(points, "shape")?,
+                };
                 self.volume_bind_timeout =
                     GoDuration::seconds(wire.bind_timeout_seconds.unwrap_or(600).into()).0;
             }
@@ -208,14 +217,19 @@ fn fit(wire: Fit) -> Result<FitArgs, ConfigError> {
         strategy == Strategy::RequestedToCapacityRatio || scoring.requested_to_capacity_ratio.is_some();
     let points = scoring.requested_to_capacity_ratio.unwrap_or_default().shape;
     require(!needs_shape || !points.is_empty(), field, "needs at least one point")?;
+    let shape = shape(&points, field)?;
+    let (ignored_resources, ignored_groups) = (wire.ignored_resources, wire.ignored_resource_groups);
+    Ok(FitArgs { ignored_resources, ignored_groups, strategy, resources, shape })
+}
+
+/// Checks a scoring curve, and scales its scores from 10 to 100.
+fn shape(points: &[ShapePoint], field: &str) -> Result<Vec<(i64, i64)>, ConfigError> {
     require(points.is_sorted_by(|a, b| a.utilization < b.utilization), field, "utilization must increase")?;
     for (index, point) in points.iter().enumerate() {
         within(point.utilization, 0, 100, format!("{field}[{index}].utilization"))?;
         within(point.score, 0, 10, format!("{field}[{index}].score"))?;
     }
-    let shape = points.iter().map(|point| (point.utilization, point.score * 10)).collect();
-    let (ignored_resources, ignored_groups) = (wire.ignored_resources, wire.ignored_resource_groups);
-    Ok(FitArgs { ignored_resources, ignored_groups, strategy, resources, shape })
+    Ok(points.iter().map(|point| (point.utilization, point.score * 10)).collect())
 }
 
 fn balanced(wire: Balanced) -> Result<Vec<Str>, ConfigError> {

@@ -9,11 +9,19 @@ pub struct Release {
 }
 
 impl Release {
-    /// The release whose kube-scheduler kube-berth follows. It is assumed when a cluster does not state its own.
-    pub const DEFAULT: Self = Self::v1(34);
+    /// The releases whose kube-scheduler kube-berth can follow, oldest first.
+    pub const KNOWN: [Self; 4] = [Self::v1(34), Self::v1(35), Self::v1(36), Self::v1(37)];
+    /// The oldest known release. It is assumed when a cluster does not state its own.
+    pub const DEFAULT: Self = Self::KNOWN[0];
+    pub const NEWEST: Self = Self::KNOWN[Self::KNOWN.len() - 1];
 
     pub const fn v1(minor: u32) -> Self {
         Self { minor }
+    }
+
+    /// The known release whose behaviour a cluster of this release gets.
+    pub fn followed(self) -> Self {
+        self.clamp(Self::DEFAULT, Self::NEWEST)
     }
 
     /// Reads a version such as `1.34`, `v1.29.4` or `v1.31.2-eks-7f9249a`.
@@ -48,6 +56,8 @@ pub enum Visibility {
 /// The default is a cluster of the default release in which every kind can be seen, as when objects come from files.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Features {
+    /// The cluster's release, which may be older or newer than any that we know, so compare it with `>=` or `<`.
+    /// Change it only through [`Self::set_release`], which keeps the gates in step.
     pub release: Release,
     pub gates: Gates,
     /// Indexed by [`Kind`].
@@ -63,6 +73,25 @@ impl Default for Features {
 impl Features {
     pub fn new(gates: Gates) -> Self {
         Self { release: Release::DEFAULT, gates, visibility: [Visibility::Current; Kind::ALL.len()] }
+    }
+
+    /// A cluster of this release, with settings such as `DRADeviceTaints=true`, in which every kind can be seen.
+    pub fn of(release: Release, settings: &[&str]) -> Result<Self, String> {
+        let mut features = Self::new(Gates::parse(settings)?);
+        features.set_release(release);
+        features.check_gates()?;
+        Ok(features)
+    }
+
+    /// Moves to another release. Gates that the operator did not set take its defaults.
+    pub fn set_release(&mut self, release: Release) {
+        self.release = release;
+        self.gates = self.gates.in_release(release);
+    }
+
+    /// Names a gate that is switched on, would sway placement in this release, and is not implemented.
+    pub fn check_gates(&self) -> Result<(), String> {
+        self.gates.check(self.release)
     }
 
     pub fn visibility(&self, kind: Kind) -> Visibility {

@@ -55,7 +55,7 @@ fn what_cannot_be_honoured_stops_start_up_by_name() {
         finished.stderr
     };
     insta::assert_snapshot!([
-        refusal(" --feature-gates=ContextualLogging=true,DRADeviceTaints=true", json!({})),
+        refusal(" --feature-gates=ContextualLogging=true,GenericWorkload=true", json!({})),
         refusal(" --emulated-version=1.31", json!({})),
         refusal(" --scheduler-name=b", json!({"profiles": [{"schedulerName": "a"}]})),
         refusal("", json!({"apiVersion": "kubescheduler.config.k8s.io/v1beta3"})),
