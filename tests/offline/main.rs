@@ -14,6 +14,7 @@ mod nulls;
 mod parsers;
 mod properties;
 mod queue;
+mod rules;
 mod simulate;
 mod twin;
 mod world;

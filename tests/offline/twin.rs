@@ -8,6 +8,7 @@ use kube_berth::model::*;
 #[derive(Clone, Default)]
 pub struct Twin {
     pub objects: BTreeMap<(Kind, Key), Object>,
+    pub features: Features,
 }
 
 /// One pod's view of the cluster.
@@ -182,34 +183,39 @@ impl View<'_> {
         self.nodes.iter().any(|node| node.name == name && self.refusal(node).is_none())
     }
 
-    fn resource_score(&self, node: &Node) -> i64 {
-        let (demand, mut free, mut shares) = (&self.pod.demand, Vec::new(), Vec::new());
-        for (at, name) in
-            [CPU, MEMORY].into_iter().enumerate().filter(|(_, name)| node.allocatable.get(name) > 0)
-        {
-            let whole = i128::from(node.allocatable.get(name));
-            free.push(
-                (whole
-                    - self.requested(node, |d| d.scored_placed[at])
-                    - i128::from(demand.scored_incoming.get(name)))
-                .max(0)
-                    * 100
-                    / whole,
-            );
-            shares.push(
-                ((self.requested(node, |d| d.requests.get(name)) + i128::from(demand.requests.get(name)))
-                    as f64
-                    / whole as f64)
-                    .min(1.0),
-            );
+    /// How evenly the node's CPU and memory are used once `added` is on it.
+    fn evenness(&self, node: &Node, added: &Resources) -> i64 {
+        let mut shares = Vec::new();
+        for name in [CPU, MEMORY].into_iter().filter(|name| node.allocatable.get(name) > 0) {
+            let used = self.requested(node, |d| d.requests.get(name)) + i128::from(added.get(name));
+            shares.push((used as f64 / node.allocatable.get(name) as f64).min(1.0));
         }
         let deviation = if shares.len() == 2 { (shares[0] - shares[1]).abs() / 2.0 } else { 0.0 };
-        let balanced = if demand.requests.cpu == 0 && demand.requests.memory == 0 {
+        ((1.0 - deviation) * 100.0) as i64
+    }
+
+    fn balance_score(&self, node: &Node) -> i64 {
+        let requests = &self.pod.demand.requests;
+        if requests.cpu == 0 && requests.memory == 0 {
             0
+        } else if self.twin.features.release < Release::v1(36) {
+            self.evenness(node, requests)
         } else {
-            ((1.0 - deviation) * 100.0) as i64
-        };
-        (free.iter().sum::<i128>() / free.len().max(1) as i128) as i64 + balanced
+            50 + (50 + self.evenness(node, requests) - self.evenness(node, &Resources::default())) / 2
+        }
+    }
+
+    fn resource_score(&self, node: &Node) -> i64 {
+        let mut free = Vec::new();
+        for (at, name) in [CPU, MEMORY].into_iter().enumerate() {
+            let whole = i128::from(node.allocatable.get(name));
+            let used = self.requested(node, |d| d.scored_placed[at])
+                + i128::from(self.pod.demand.scored_incoming.get(name));
+            if whole > 0 {
+                free.push((whole - used).max(0) * 100 / whole);
+            }
+        }
+        (free.iter().sum::<i128>() / free.len().max(1) as i128) as i64 + self.balance_score(node)
     }
 
     fn image_score(&self, node: &Node) -> i64 {

@@ -3,8 +3,9 @@
 
 use smallvec::SmallVec;
 
-use super::kernel::{Batch, Word, score_batch};
-use super::{Needs, Scorer};
+use super::Needs;
+use super::kernel::{Batch, Weights, Word, score_batch};
+use super::scorer::{BalanceRule, Scorer};
 use crate::config::{Plugin, Profile};
 use crate::model::{Demand, Interned, Map};
 use crate::plugins::Cycle;
@@ -26,9 +27,15 @@ static LANE_MASKS: [[i16; 8]; 256] = {
     masks
 };
 
+/// Where pods of one size fit, and each node's two resource scores added together.
+///
+/// The maxima of each word of 64 nodes, and of each block of 64 words, let a search skip most of the cluster.
 #[derive(Default)]
 pub struct Column {
+    /// How far into the log of changed nodes it is up to date. `None` if it must be rebuilt.
     position: Option<u64>,
+    /// The cluster's release decides this, and may change while the column is kept.
+    balance_rule: BalanceRule,
     /// What one point in the column adds to a node's total. 0 if the weights are too large to store.
     pub unit: i64,
     fitting: NodeSet,
@@ -43,13 +50,13 @@ struct Source<'a> {
     live: &'a NodeSet,
     needs: Needs<'a>,
     scorer: Scorer<'a>,
-    weights: [i16; 2],
+    weights: Weights,
 }
 
 impl Source<'_> {
     fn score(&self, slot: Slot) -> i16 {
-        1 + self.weights[0] * self.scorer.fit(slot) as i16
-            + self.weights[1] * self.scorer.balanced(slot) as i16
+        1 + self.weights.fit * self.scorer.fit(slot) as i16
+            + self.weights.balanced * self.scorer.balanced(slot) as i16
     }
 
     /// Scores a batch, of which `live` exist and `slot_of` names each. Returns those where the pod fits.
@@ -92,17 +99,18 @@ fn highest_among(scores: &[i16; WORD], nodes: u64) -> i16 {
 }
 
 /// The two plugins' weights in lowest terms, and their common factor.
-fn reduced_weights(profile: &Profile) -> ([i16; 2], i64) {
+fn reduced_weights(profile: &Profile) -> (Weights, i64) {
     let weights =
         [Plugin::NodeResourcesFit, Plugin::NodeResourcesBalancedAllocation].map(|p| profile.weight(p));
     let [mut unit, mut rest] = weights.map(i64::abs);
     while rest != 0 {
         (unit, rest) = (rest, unit % rest);
     }
-    let reduced = weights.map(|weight| weight / unit.max(1));
-    let is_storable =
-        reduced.iter().all(|weight| *weight >= 0) && (reduced[0] + reduced[1]) * 100 < i16::MAX.into();
-    if is_storable { (reduced.map(|weight| weight as i16), unit) } else { ([0, 0], 0) }
+    let [fit, balanced] = weights.map(|weight| weight / unit.max(1));
+    if fit < 0 || balanced < 0 || (fit + balanced) * 100 >= i16::MAX.into() {
+        return (Weights::default(), 0);
+    }
+    (Weights { fit: fit as i16, balanced: balanced as i16 }, unit)
 }
 
 impl Column {
@@ -217,10 +225,14 @@ impl Columns {
                 stalest.and_then(|key| self.0.remove(&key)).map(|column| Column { position: None, ..column });
         }
         let column = self.0.entry(key).or_insert_with(|| spare.unwrap_or_default());
-        let scorer = Scorer::new(nodes.ledger(), profile, demand);
+        let balance_rule = BalanceRule::of(&cycle.state.features);
+        if column.balance_rule != balance_rule {
+            (column.balance_rule, column.position) = (balance_rule, None);
+        }
+        let scorer = Scorer::new(nodes.ledger(), profile, demand, balance_rule);
         let (mut weights, unit) = reduced_weights(profile);
         if scorer.balanced.is_empty() {
-            weights[1] = 0;
+            weights.balanced = 0;
         }
         let source = Source {
             live: nodes.live(),

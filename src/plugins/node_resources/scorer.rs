@@ -3,88 +3,143 @@
 use smallvec::SmallVec;
 
 use crate::config::{FitArgs, Profile, Strategy};
-use crate::model::{CPU, Demand, EPHEMERAL_STORAGE, MEMORY, Resources};
+use crate::model::{CPU, Demand, EPHEMERAL_STORAGE, Features, MEMORY, Release};
 use crate::state::{CowVec, Ledger, Slot};
 
-/// One scored resource.
-pub struct Term<'a> {
+/// One resource that a score weighs: what each node has of it, and what the pod asks.
+pub(super) struct Term<'a> {
     pub allocatable: &'a CowVec<i64>,
     pub used: &'a CowVec<i64>,
     pub request: i64,
     pub weight: i64,
 }
 
+/// Whether the pod being placed counts towards a node's use of a resource.
+#[derive(Clone, Copy)]
+pub(super) enum Moment {
+    BeforePod,
+    WithPod,
+}
+
+/// One resource on one node. `used` never exceeds `allocatable`, which is above zero.
+struct Load {
+    allocatable: i64,
+    used: i64,
+}
+
 impl Term<'_> {
-    /// What the node offers and what would be in use, unless it offers none.
+    #[inline(always)]
+    pub fn request_at(&self, moment: Moment) -> i64 {
+        match moment {
+            Moment::BeforePod => 0,
+            Moment::WithPod => self.request,
+        }
+    }
+
+    /// `None` if the node offers none of the resource, which then plays no part in its score.
     #[inline]
-    fn load(&self, slot: Slot) -> Option<(i64, i64)> {
+    fn load(&self, slot: Slot, moment: Moment) -> Option<Load> {
         let allocatable = self.allocatable[slot];
-        (allocatable > 0)
-            .then(|| (allocatable, self.used[slot].saturating_add(self.request).min(allocatable)))
+        if allocatable <= 0 {
+            return None;
+        }
+        let used = self.used[slot].saturating_add(self.request_at(moment));
+        Some(Load { allocatable, used: used.min(allocatable) })
     }
 }
 
-pub struct Scorer<'a> {
+/// What NodeResourcesBalancedAllocation rewards.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) enum BalanceRule {
+    /// Up to 1.35: how evenly the node's resources would be used with the pod on it.
+    #[default]
+    Outcome,
+    /// From 1.36: how much more evenly than without the pod. No change scores 75.
+    Improvement,
+}
+
+impl BalanceRule {
+    pub fn of(features: &Features) -> Self {
+        if features.release >= Release::v1(36) { Self::Improvement } else { Self::Outcome }
+    }
+}
+
+/// Scores nodes one at a time for one size of pod. It is the reference that the vector kernel must equal.
+pub(super) struct Scorer<'a> {
     pub args: &'a FitArgs,
     pub fit: SmallVec<[Term<'a>; 3]>,
-    /// Empty if the pod requests none of the balanced resources.
+    /// Empty if the pod requests none of the balanced resources, in which case upstream skips that score.
     pub balanced: SmallVec<[Term<'a>; 3]>,
+    pub balance_rule: BalanceRule,
 }
 
-fn percent(part: i64, whole: i64) -> i64 {
-    part.checked_mul(100)
-        .map_or_else(|| (i128::from(part) * 100 / i128::from(whole)) as i64, |scaled| scaled / whole)
+/// `100 × part / whole`, rounded down, for any quantities.
+pub(in crate::plugins) fn percent(part: i64, whole: i64) -> i64 {
+    match part.checked_mul(100) {
+        Some(scaled) => scaled / whole,
+        None => (i128::from(part) * 100 / i128::from(whole)) as i64,
+    }
 }
 
-fn on_shape(shape: &[(i64, i64)], utilization: i64) -> i64 {
+/// Reads a score off the straight lines between the points of `shape`, which is level beyond both ends.
+pub(in crate::plugins) fn on_shape(shape: &[(i64, i64)], utilization: i64) -> i64 {
     match shape.iter().position(|(at, _)| utilization <= *at) {
         Some(0) => shape[0].1,
         Some(next) => {
-            let ((u0, s0), (u1, s1)) = (shape[next - 1], shape[next]);
-            s0 + (s1 - s0) * (utilization - u0) / (u1 - u0)
+            let ((left, left_score), (right, right_score)) = (shape[next - 1], shape[next]);
+            left_score + (right_score - left_score) * (utilization - left) / (right - left)
         }
         None => shape.last().map_or(0, |(_, score)| *score),
     }
 }
 
+/// An extended resource is scored only for pods that ask for it.
+fn is_scored(resource: &str, request: i64) -> bool {
+    request > 0 || matches!(resource, CPU | MEMORY | EPHEMERAL_STORAGE)
+}
+
 impl<'a> Scorer<'a> {
-    pub fn new(ledger: &'a Ledger, profile: &'a Profile, demand: &Demand) -> Self {
-        let term = |name: &str, weight: i64, requests: &Resources, with_stand_ins: bool| {
-            let (account, request) = (ledger.account(name), requests.get(name));
-            let used = match name {
-                CPU if with_stand_ins => &ledger.scored[0],
-                MEMORY if with_stand_ins => &ledger.scored[1],
+    pub fn new(ledger: &'a Ledger, profile: &'a Profile, demand: &Demand, balance_rule: BalanceRule) -> Self {
+        let mut fit = SmallVec::new();
+        for (name, weight) in &profile.args.fit.resources {
+            let (account, request) = (ledger.account(name), demand.scored_incoming.get(name));
+            // This score assumes a small request of CPU and memory for each container that states none.
+            let used = match name.as_str() {
+                CPU => &ledger.scored[0],
+                MEMORY => &ledger.scored[1],
                 _ => &account.requested,
             };
-            let counts = request > 0 || matches!(name, CPU | MEMORY | EPHEMERAL_STORAGE);
-            counts.then_some(Term { allocatable: &account.allocatable, used, request, weight })
-        };
-        let args = &profile.args;
-        let fit = args
-            .fit
-            .resources
-            .iter()
-            .filter_map(|(name, weight)| term(name, *weight, &demand.scored_incoming, true));
-        let balanced =
-            args.balanced_resources.iter().filter_map(|name| term(name, 1, &demand.requests, false));
-        let mut balanced: SmallVec<[Term<'a>; 3]> = balanced.collect();
+            if is_scored(name, request) {
+                fit.push(Term { allocatable: &account.allocatable, used, request, weight: *weight });
+            }
+        }
+        let mut balanced: SmallVec<[Term<'a>; 3]> = SmallVec::new();
+        for name in &profile.args.balanced_resources {
+            let (account, request) = (ledger.account(name), demand.requests.get(name));
+            if is_scored(name, request) {
+                let (allocatable, used) = (&account.allocatable, &account.requested);
+                balanced.push(Term { allocatable, used, request, weight: 1 });
+            }
+        }
         if balanced.iter().all(|term| term.request == 0) {
             balanced.clear();
         }
-        Self { args: &args.fit, fit: fit.collect(), balanced }
+        Self { args: &profile.args.fit, fit, balanced, balance_rule }
     }
 
+    /// NodeResourcesFit: the weighted mean of each resource's score under the profile's strategy.
     pub fn fit(&self, slot: Slot) -> i64 {
         let is_shaped = self.args.strategy == Strategy::RequestedToCapacityRatio;
         let (mut sum, mut weights) = (0, 0);
         for term in &self.fit {
-            let Some((allocatable, used)) = term.load(slot) else { continue };
+            let Some(Load { allocatable, used }) = term.load(slot, Moment::WithPod) else { continue };
             let score = match self.args.strategy {
                 Strategy::LeastAllocated => percent(allocatable - used, allocatable),
                 Strategy::MostAllocated => percent(used, allocatable),
                 Strategy::RequestedToCapacityRatio => on_shape(&self.args.shape, percent(used, allocatable)),
             };
             sum += score * term.weight;
+            // Under a shape, upstream leaves a resource that scores 0 out of the mean, and rounds to nearest.
             weights += if is_shaped && score == 0 { 0 } else { term.weight };
         }
         match weights {
@@ -94,10 +149,20 @@ impl<'a> Scorer<'a> {
         }
     }
 
+    /// NodeResourcesBalancedAllocation.
     pub fn balanced(&self, slot: Slot) -> i64 {
-        let loads = self.balanced.iter().filter_map(|term| term.load(slot));
+        let with_pod = self.evenness(slot, Moment::WithPod);
+        match self.balance_rule {
+            BalanceRule::Outcome => with_pod,
+            BalanceRule::Improvement => 50 + (50 + with_pod - self.evenness(slot, Moment::BeforePod)) / 2,
+        }
+    }
+
+    /// 100, less the standard deviation of the percentages in use. It is never below 50.
+    fn evenness(&self, slot: Slot, moment: Moment) -> i64 {
+        let loads = self.balanced.iter().filter_map(|term| term.load(slot, moment));
         let shares: SmallVec<[f64; 4]> =
-            loads.map(|(allocatable, used)| used as f64 / allocatable as f64).collect();
+            loads.map(|load| load.used as f64 / load.allocatable as f64).collect();
         let deviation = match shares[..] {
             [] | [_] => 0.0,
             [first, second] => ((first - second) / 2.0).abs(),
