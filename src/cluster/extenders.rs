@@ -10,10 +10,12 @@ use tokio::sync::Semaphore;
 
 use super::{Api, ApiError, Complaints, Fence, RawObjects};
 use crate::config::Extender;
-use crate::engine::{Advice, Candidate, NodeAdvice, Placement, Question, VictimAdvice};
+use crate::engine::{
+    Answer, CALLS_PER_EXTENDER, Candidate, NodeAdvice, PassedNode, Placement, Question, RefusedNode,
+    VictimAdvice,
+};
 use crate::model::{Key, Kind, Map, Pod, Set, Str, items};
 
-const CALLS_PER_EXTENDER: usize = 16;
 const DEFAULT_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(5);
 
 struct Remote {
@@ -51,7 +53,12 @@ impl Remote {
     /// The body is built only once the call may start, since it can hold every node.
     async fn call(&self, verb: &str, body: impl FnOnce() -> Value) -> Result<Value, ApiError> {
         let _permit = self.calls.acquire().await;
-        let reply = self.api.send(Method::POST, &format!("/{verb}"), &body()).await?;
+        self.post(verb, &body()).await
+    }
+
+    /// The caller holds one of the extender's permits.
+    async fn post(&self, verb: &str, body: &Value) -> Result<Value, ApiError> {
+        let reply = self.api.send(Method::POST, &format!("/{verb}"), body).await?;
         let reply = serde_json::from_slice(&reply).map_err(ApiError::unreadable)?;
         stated_error(&reply).map_or(Ok(()), |error| Err(ApiError::refusal(error)))?;
         Ok(reply)
@@ -110,14 +117,10 @@ impl Extenders {
         }
     }
 
-    pub(super) async fn consult(&self, pod: &Pod, question: Question) -> Result<Advice, String> {
+    pub(super) async fn consult(&self, pod: &Pod, question: Question) -> Result<Answer, String> {
         match question {
-            Question::Nodes(nodes) => {
-                Ok(Advice { nodes: Some(self.judge_nodes(pod, nodes).await?), victims: None })
-            }
-            Question::Victims(candidates, advice) => {
-                Ok(Advice { victims: Some(self.judge_victims(pod, &candidates).await?), ..advice })
-            }
+            Question::Nodes(nodes) => self.judge_nodes(pod, nodes).await.map(Answer::Nodes),
+            Question::Victims(candidates) => self.judge_victims(pod, &candidates).await.map(Answer::Victims),
         }
     }
 
@@ -130,8 +133,9 @@ impl Extenders {
         json!({"Pod": self.whole(pod), "Nodes": {"metadata": {}, "items": nodes}, "NodeNames": null})
     }
 
-    async fn judge_nodes(&self, pod: &Pod, mut names: Vec<Str>) -> Result<NodeAdvice, String> {
-        let mut failed = Vec::new();
+    async fn judge_nodes(&self, pod: &Pod, offered: Vec<Str>) -> Result<NodeAdvice, String> {
+        let mut names = offered.clone();
+        let mut refused = Vec::new();
         for (remote, verb) in self.interested(pod, |extender| &extender.filter_verb).collect::<Vec<_>>() {
             if names.is_empty() {
                 break;
@@ -148,9 +152,10 @@ impl Extenders {
                     .into_iter()
                     .flatten()
                     .filter(|(name, _)| !kept.contains(name.as_str()));
-                failed.extend(refusals.map(|(name, why)| {
-                    (name.into(), why.as_str().unwrap_or_default().into(), is_unresolvable)
-                }));
+                for (name, why) in refusals {
+                    let reason = why.as_str().unwrap_or_default().into();
+                    refused.push(RefusedNode { node: name.into(), reason, is_unresolvable });
+                }
             }
         }
         let mut scores: Map<Str, i64> = Map::default();
@@ -169,8 +174,9 @@ impl Extenders {
                 *total = total.saturating_add(score.saturating_mul(10)).clamp(-(1 << 50), 1 << 50);
             }
         }
-        let passed = names.into_iter().map(|name| (name.clone(), scores.get(&name).copied().unwrap_or(0)));
-        Ok(NodeAdvice { passed: passed.collect(), failed })
+        let passed =
+            names.into_iter().map(|node| PassedNode { bonus: scores.get(&node).copied().unwrap_or(0), node });
+        Ok(NodeAdvice { offered, passed: passed.collect(), refused })
     }
 
     async fn judge_victims(&self, pod: &Pod, candidates: &[Candidate]) -> Result<Vec<VictimAdvice>, String> {
@@ -212,10 +218,18 @@ impl Extenders {
         self.interested(pod, |extender| &extender.bind_verb).next().is_some()
     }
 
-    /// `None` if no extender binds this pod.
-    pub(super) async fn bind(&self, Placement { pod, node, .. }: &Placement) -> Option<Result<(), ApiError>> {
+    /// `None` if no extender binds this pod. The call may have to wait its turn, so `may_send` has the last word.
+    pub(super) async fn bind(
+        &self,
+        Placement { pod, node, .. }: &Placement,
+        may_send: impl FnOnce() -> Result<(), ApiError>,
+    ) -> Option<Result<(), ApiError>> {
         let (remote, verb) = self.interested(pod, |extender| &extender.bind_verb).next()?;
-        let body = || json!({"PodName": pod.key.name, "PodNamespace": pod.key.namespace, "PodUID": pod.uid, "Node": node});
-        Some(remote.call(verb, body).await.map(drop))
+        let _permit = remote.calls.acquire().await;
+        if let Err(refusal) = may_send() {
+            return Some(Err(refusal));
+        }
+        let body = json!({"PodName": pod.key.name, "PodNamespace": pod.key.namespace, "PodUID": pod.uid, "Node": node});
+        Some(remote.post(verb, &body).await.map(drop))
     }
 }

@@ -54,6 +54,7 @@ impl RawObjects {
                 }
             }
             Change::Remove(kind, key) => drop(self.lock().remove(&(*kind, key.clone()))),
+            Change::Relist(_) => {}
             Change::Retain(kind, keys) => {
                 self.lock().retain(|(other, key), _| other != kind || keys.contains(key))
             }
@@ -169,6 +170,7 @@ impl Informer {
     }
 
     async fn relist(&self, kind: Kind) -> Result<String, ApiError> {
+        self.send(Input::Changes(vec![Change::Relist(kind)])).await;
         let mut seen = Set::default();
         let take = |items: Vec<&str>| {
             let changes: Vec<_> = items.into_iter().map(|json| self.decode(kind, json)).collect();

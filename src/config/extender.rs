@@ -51,8 +51,13 @@ pub struct ManagedResource {
 }
 
 impl Extender {
+    /// Whether the extender is called for this pending pod. Naming a managed resource is enough, even to ask for none.
     pub fn wants(&self, pod: &Pod) -> bool {
-        let is_used = |name: &str| pod.demand.requests.get(name) > 0 || pod.limits.get(name) > 0;
+        let is_used = |name: &Str| {
+            pod.demand.requests.get(name) > 0
+                || pod.limits.get(name) > 0
+                || pod.pending.as_ref().is_some_and(|pending| pending.zero_resources.contains(name))
+        };
         self.managed_resources.is_empty()
             || self.managed_resources.iter().any(|resource| is_used(&resource.name))
     }

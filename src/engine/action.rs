@@ -3,17 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Candidate;
+use super::{Answer, PodStatus, Question};
 use crate::model::{DeviceClaim, Object, Pod, Str};
 use crate::plugins::dynamic_resources::DevicePlan;
 use crate::plugins::volume_binding::VolumePlan;
 
-pub const UNSCHEDULABLE: &str = "Unschedulable";
-pub const SCHEDULER_ERROR: &str = "SchedulerError";
-
-/// A pod that has been assumed onto a node.
+/// A pod that has been assumed onto a node: it counts there although the API server does not yet show it there.
 #[derive(Clone, Debug)]
 pub struct Placement {
+    /// Tells this placement from an earlier one of the same pod, whose outcome may still be on its way.
+    pub id: u64,
     pub pod: Arc<Pod>,
     pub node: Str,
     pub profile: usize,
@@ -24,124 +23,87 @@ pub struct Placement {
     pub decided_at: Duration,
 }
 
-/// What a pending pod's status should say.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct PodStatus {
-    pub reason: Str,
-    pub message: String,
-    pub generation: i64,
-    pub nominated_node: Option<Str>,
+impl Placement {
+    /// Whether a volume or a claim must be written before the pod is bound.
+    pub(super) fn needs_preparing(&self) -> bool {
+        !self.devices.is_empty() || self.volumes.claims().next().is_some()
+    }
 }
 
+/// Something that the caller must do to the cluster. Most are answered with an [`Outcome`].
 #[derive(Clone, Debug)]
 pub enum Action {
-    /// Write the claims, then report `Written` for each reply and `Prepared`.
+    /// Write the claims, report `Written` for each reply, and then report `Prepared`.
     Prepare(Placement),
-    /// Report `BindFailed` only once it is certain that the binding did not and will not land.
+    /// Send the Binding, and report `Bound`. Report `BindFailed` only once it is certain that the binding has not
+    /// landed and never will.
     Bind(Placement),
     /// The node no longer fits the pod, so a binding that has not been sent should fail instead.
     Recall(Arc<Pod>),
     /// Take the pod out of its device claims' `reservedFor`.
     Release(Placement),
-    Deallocate {
-        claim: Arc<DeviceClaim>,
-        pod: Arc<Pod>,
-    },
-    /// Replaces any earlier one for the same pod.
-    SetStatus {
-        pod: Arc<Pod>,
-        status: PodStatus,
-    },
-    /// A FailedScheduling Event.
-    Failed {
-        pod: Arc<Pod>,
-        profile: usize,
-        message: String,
-    },
-    /// Report `Evicted` when every call has ended.
-    Evict {
-        preemptor: Arc<Pod>,
-        profile: usize,
-        node: Str,
-        victims: Vec<Arc<Pod>>,
-    },
-    /// Ask the extenders, then report `Advised`.
-    Consult {
-        pod: Arc<Pod>,
-        question: Question,
-    },
-    /// An attempt that had been waiting for extenders has ended.
+    /// Clear a claim's allocation, because it ties the pod to nodes where the pod cannot run.
+    Deallocate { claim: Arc<DeviceClaim>, pod: Arc<Pod> },
+    /// Write the pod's condition and nomination. It replaces any earlier one for the same pod.
+    SetStatus { pod: Arc<Pod>, status: PodStatus },
+    /// Record a FailedScheduling Event.
+    Failed { pod: Arc<Pod>, profile: usize, message: String },
+    /// Delete the victims, and report `Evicted` when every call has ended.
+    Evict { preemptor: Arc<Pod>, profile: usize, node: Str, victims: Vec<Arc<Pod>> },
+    /// Ask the extenders, and report `Advised`.
+    Consult { pod: Arc<Pod>, question: Question },
+    /// Count an attempt that had been waiting for extenders, and has now ended.
     Attempted(Attempt),
-    /// A node that holds one of our pods has been given more than it has.
-    Overcommitted {
-        pod: Arc<Pod>,
-        profile: usize,
-        node: Str,
-        resource: Str,
-    },
+    /// Warn that a node which holds one of our pods has been given more than it has.
+    Overcommitted { pod: Arc<Pod>, profile: usize, node: Str, resource: Str },
 }
 
-#[derive(Clone, Debug)]
-pub enum Question {
-    Nodes(Vec<Str>),
-    /// With the advice so far, which the reply must carry on.
-    Victims(Vec<Candidate>, Advice),
-}
-
-/// What the extenders said. A part is `None` if they have not been asked.
-#[derive(Clone, Debug, Default)]
-pub struct Advice {
-    pub nodes: Option<NodeAdvice>,
-    pub victims: Option<Vec<VictimAdvice>>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct NodeAdvice {
-    /// Each node that passed, with what to add to its total.
-    pub passed: Vec<(Str, i64)>,
-    /// Each node that failed, the reason, and whether preemption cannot help.
-    pub failed: Vec<(Str, Str, bool)>,
-}
-
-#[derive(Clone, Debug)]
-pub struct VictimAdvice {
-    pub node: Str,
-    pub uids: Vec<Str>,
-    pub violations: usize,
-}
-
+/// What came of an [`Action`].
 #[derive(Clone, Debug)]
 pub enum Outcome {
     /// The API server's reply to a write, which may arrive before the watch shows it.
     Written(Object),
+    /// The writes of a `Prepare` have ended. Those of one pod must be reported in the order of their actions.
     Prepared {
         pod: Arc<Pod>,
         result: Result<(), String>,
+    },
+    /// A call to the extender that binds has ended, whatever came of it, so it can take another pod.
+    BinderFreed {
+        pod: Arc<Pod>,
+    },
+    /// The pod of the placement with this id has been bound, by us or by someone else, or has been deleted.
+    Bound {
+        pod: Arc<Pod>,
+        placement: u64,
     },
     BindFailed {
         placement: Placement,
         cause: String,
     },
-    /// `spared` lists the victims whose deletion failed.
+    /// `spared` lists the victims whose deletion failed or was called off, and `deleted` the others.
     Evicted {
         preemptor: Arc<Pod>,
+        deleted: Vec<Arc<Pod>>,
         spared: Vec<Arc<Pod>>,
     },
     Advised {
         pod: Arc<Pod>,
-        advice: Result<Advice, String>,
+        answer: Result<Answer, String>,
     },
 }
 
+/// How an attempt ended, as metrics count it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AttemptResult {
     Assumed,
     Unschedulable,
     Error,
-    /// Dropped, or waiting for an extender.
+    /// The pod was dropped or gated, or its attempt goes on later.
     Undecided,
 }
 
+/// One attempt to schedule a pod, for the metrics.
 #[derive(Clone, Copy, Debug)]
 pub struct Attempt {
     pub profile: usize,

@@ -1,61 +1,64 @@
-//! Takes the next pod, and acts on the verdict.
+//! Takes the next pod, asks the judge about it, and acts on the verdict.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::queue::Place;
-use super::{
-    Action, Advice, Attempt, AttemptResult, Candidate, Diagnosis, Engine, PodStatus, SCHEDULER_ERROR,
-    UNSCHEDULABLE, Verdict,
-};
-use crate::config::{Plugin, PluginSet, Point};
-use crate::model::{Key, Kind, Pod, Str};
+use super::judge::{Case, Counsel, MAX_SLICES, Progress};
+use super::queue::{ATTEMPT_FAILED, Errand, Failure, Stage};
+use super::status::{SCHEDULER_ERROR, UNSCHEDULABLE};
+use super::transaction::{CommitError, Rejection};
+use super::{Action, Answer, Attempt, AttemptResult, Candidate, Diagnosis, Engine, Verdict};
+use crate::config::{Plugin, Point};
+use crate::model::{Kind, Pod, Str};
 use crate::plugins::dynamic_resources;
 
 impl Engine {
-    /// Tries one pod, or returns `None` if none is waiting. Call it only when the binder has room,
-    /// or an urgent pod will queue behind thousands that are already assumed.
+    /// Tries one pod, or returns `None` if none may be tried now. Call it only when there is room to send a
+    /// binding, or an urgent pod will have to wait behind thousands that are already assumed.
     pub fn schedule_next(&mut self, now: Duration) -> Option<Attempt> {
         self.has_started = true;
         let (pod, profile) = self.queue.pop(now)?;
-        Some(self.attempt(&pod, profile, None, now))
+        Some(self.attempt(&pod, profile, now))
     }
 
     /// Why the pod may not be tried yet.
     pub fn gate(&self, pod: &Pod) -> Option<String> {
+        if pod.gates().is_empty() && pod.device_claims.is_empty() {
+            return None;
+        }
         let profile = &self.config().profiles[self.profile_of(pod).unwrap_or(0)];
         if !pod.gates().is_empty() && profile.runs(Point::PreEnqueue, Plugin::SchedulingGates) {
             return Some(format!("waiting for scheduling gates: [{}]", pod.gates().join(" ")));
         }
         let waits_for_claims = self.state.features.sees(Kind::ResourceClaim)
             && profile.runs(Point::PreEnqueue, Plugin::DynamicResources);
-        dynamic_resources::claims_of(&self.state, pod).err().filter(|_| waits_for_claims)
+        if waits_for_claims { dynamic_resources::claims_of(&self.state, pod).err() } else { None }
     }
 
-    pub(super) fn resume(&mut self, pod: &Pod, advice: Result<Advice, String>, now: Duration) {
-        let Some(entry) = self.queue.get(&pod.key).filter(|_| self.queue.is_in(pod, Place::Held)) else {
+    /// Goes on with an attempt that was waiting for the extenders.
+    pub(super) fn resume(&mut self, pod: &Pod, answer: Result<Answer, String>, now: Duration) {
+        if !self.queue.is_in(pod, Stage::Consulting) {
             return;
-        };
-        let (pod, profile, was_woken) =
-            (Arc::clone(&entry.pod), entry.profile, entry.held_at != self.queue.wakes);
-        self.queue.move_to(&pod.key, Place::Out, "");
-        let attempt = match advice {
-            Ok(advice) => self.attempt(&pod, profile, Some(&advice), now),
+        }
+        self.queue.end_call(&pod.key, now);
+        self.queue.take_out(&pod.key, Stage::Trying);
+        let Some(entry) = self.queue.get_mut(&pod.key) else { return };
+        let (pod, profile) = (Arc::clone(&entry.pod), entry.profile);
+        let attempt = match answer {
+            Ok(answer) => {
+                entry.advice.get_or_insert_default().add(answer);
+                self.attempt(&pod, profile, now)
+            }
             Err(cause) => {
                 self.fail_with_error(&pod, cause, now);
                 Attempt { profile, result: AttemptResult::Error, tried_preemption: false }
             }
         };
-        // The extenders judged a cluster that has changed since. Asking again must wait, or it would spin.
-        if was_woken
-            && self.queue.get(&pod.key).is_some_and(|entry| matches!(entry.place, Place::Parked { .. }))
-        {
-            self.queue.move_to(&pod.key, Place::Backoff { is_error: true }, "ScheduleAttemptFailure");
-        }
         self.actions.push(Action::Attempted(attempt));
     }
 
-    fn attempt(&mut self, pod: &Arc<Pod>, profile: usize, advice: Option<&Advice>, now: Duration) -> Attempt {
+    /// Begins or continues the attempt of a pod that is in [`Stage::Trying`], and leaves it in another stage.
+    fn attempt(&mut self, pod: &Arc<Pod>, profile: usize, now: Duration) -> Attempt {
         let mut attempt = Attempt { profile, result: AttemptResult::Undecided, tried_preemption: false };
         if pod.is_terminating {
             self.queue.remove(&pod.key);
@@ -64,140 +67,116 @@ impl Engine {
             return attempt;
         }
         if self.gate(pod).is_some() {
-            self.queue.move_to(&pod.key, Place::Gated, "ScheduleAttemptFailure");
+            self.queue.move_to(&pod.key, Stage::Gated, ATTEMPT_FAILED);
             return attempt;
         }
-        let outcome = match self.judge.decide(&mut self.state, profile, pod, advice) {
-            Verdict::Node(node) => self.assume(pod, node, now).map(|()| AttemptResult::Assumed),
-            Verdict::Error(cause) => Err(cause),
-            Verdict::Unschedulable(diagnosis) => {
-                attempt.tried_preemption = diagnosis.tried_preemption;
-                self.reject(pod, profile, diagnosis, now);
-                Ok(AttemptResult::Unschedulable)
+        let Some(entry) = self.queue.get(&pod.key) else { return attempt };
+        let case = Case {
+            pod,
+            profile,
+            within: None,
+            counsel: entry.advice.as_deref().map_or(Counsel::NotYetAsked, Counsel::Given),
+            is_last_slice: entry.slices + 1 >= MAX_SLICES,
+        };
+        let result = match self.judge.decide(&mut self.state, &case) {
+            Progress::Unfinished => {
+                self.queue.pause_search(&pod.key);
+                Ok(AttemptResult::Undecided)
             }
-            Verdict::Ask(question) => {
-                self.queue.move_to(&pod.key, Place::Held, "ExtenderCall");
+            Progress::Done(Verdict::Node(node)) => {
+                self.assume(pod, node, now).map(|()| AttemptResult::Assumed)
+            }
+            Progress::Done(Verdict::Unschedulable(diagnosis)) => {
+                attempt.tried_preemption = diagnosis.tried_preemption;
+                self.reject(pod, diagnosis, now).map(|()| AttemptResult::Unschedulable)
+            }
+            Progress::Done(Verdict::Ask(question)) => {
+                self.queue.move_to(&pod.key, Stage::Consulting, "ExtenderCall");
+                self.queue.begin_call(&pod.key, Errand::Consult, now);
                 self.actions.push(Action::Consult { pod: Arc::clone(pod), question });
                 Ok(AttemptResult::Undecided)
             }
+            Progress::Done(Verdict::Error(cause)) => Err(cause),
         };
-        attempt.result = outcome.unwrap_or_else(|cause| {
+        attempt.result = result.unwrap_or_else(|cause| {
             self.fail_with_error(pod, cause, now);
             AttemptResult::Error
         });
         attempt
     }
 
-    fn reject(&mut self, pod: &Arc<Pod>, profile: usize, diagnosis: Diagnosis, now: Duration) {
-        self.queue.record_failure(&pod.key, Some(diagnosis.rejected_by), now);
+    /// The plan for a pod that fits is one placement.
+    fn assume(&mut self, pod: &Arc<Pod>, node: Str, now: Duration) -> Result<(), String> {
+        let mut transaction = self.transaction(now);
+        transaction.place_on(pod, node)?;
+        transaction.commit().map_err(|error| error.to_string())
+    }
+
+    /// The plan for a pod that fits only after a preemption is some evictions and a nomination.
+    fn preempt(
+        &mut self,
+        pod: &Arc<Pod>,
+        candidate: Candidate,
+        why: Rejection,
+        now: Duration,
+    ) -> Result<(), CommitError> {
+        let mut transaction = self.transaction(now);
+        for victim in &candidate.victims {
+            transaction.evict(&victim.key, pod);
+        }
+        transaction.nominate(pod, candidate.node, why);
+        transaction.commit()
+    }
+
+    fn reject(&mut self, pod: &Arc<Pod>, diagnosis: Diagnosis, now: Duration) -> Result<(), String> {
         if let Some(claim) = diagnosis.deallocation {
             self.actions.push(Action::Deallocate { claim, pod: Arc::clone(pod) });
         }
-        match &diagnosis.preemption {
-            Some(candidate) => self.nominate(pod, Some(&candidate.node), now),
-            None if !diagnosis.keeps_nomination => self.nominate(pod, None, now),
-            None => {}
+        let why = Rejection { message: diagnosis.message, by: diagnosis.rejected_by };
+        if let Some(candidate) = diagnosis.preemption {
+            return self.preempt(pod, candidate, why, now).map_err(|error| error.to_string());
         }
-        self.report(&pod.key, Some((UNSCHEDULABLE, diagnosis.message)));
-        match diagnosis.preemption {
-            Some(candidate) => self.evict(pod, profile, candidate, now),
-            None => self.queue.park(&pod.key),
+        // The extenders judged a cluster that has changed since, so their refusal may no longer stand.
+        let was_advised = self.queue.get(&pod.key).is_some_and(|entry| entry.advice.is_some());
+        let is_stale = was_advised && self.queue.has_missed_changes(&pod.key);
+        if !diagnosis.keeps_nomination {
+            self.nominate(pod, None, now);
         }
+        self.record_rejection(pod, why, now);
+        if diagnosis.is_cut_short || is_stale {
+            // No change need come to wake the pod, so it cannot be parked. Trying it at once could spin.
+            self.queue.move_to(&pod.key, Stage::Backoff, ATTEMPT_FAILED);
+        } else {
+            self.queue.park(&pod.key);
+        }
+        Ok(())
+    }
+
+    /// Starts the pod's backoff and tells its owner why. The caller then gives it a stage.
+    pub(super) fn record_rejection(&mut self, pod: &Pod, why: Rejection, now: Duration) {
+        let is_nominated = self.state.nominations.node_of(&pod.key).is_some();
+        self.queue.record_failure(&pod.key, Failure::Rejected { by: why.by, is_nominated }, now);
+        self.report_failure(&pod.key, UNSCHEDULABLE, why.message);
     }
 
     pub(super) fn fail_with_error(&mut self, pod: &Arc<Pod>, cause: String, now: Duration) {
-        self.queue.record_failure(&pod.key, None, now);
+        self.queue.record_failure(&pod.key, Failure::Error, now);
         self.nominate(pod, None, now);
-        self.report(&pod.key, Some((SCHEDULER_ERROR, cause)));
-        match self.problem_with(pod) {
-            Some(_) => self.queue.park(&pod.key),
-            None => self.queue.move_to(&pod.key, Place::Backoff { is_error: true }, "ScheduleAttemptFailure"),
+        self.report_failure(&pod.key, SCHEDULER_ERROR, cause);
+        if self.problem_with(pod).is_some() {
+            // The error would only repeat until the pod or the cluster's features change.
+            self.queue.park(&pod.key);
+        } else {
+            self.queue.move_to(&pod.key, Stage::Backoff, ATTEMPT_FAILED);
         }
     }
 
-    fn evict(
-        &mut self,
-        pod: &Arc<Pod>,
-        profile: usize,
-        Candidate { node, victims, .. }: Candidate,
-        now: Duration,
-    ) {
-        let is_ours = |other: &Pod| self.queue.get(&other.key).is_some();
-        let outranked = self
-            .state
-            .nominations
-            .on(&node)
-            .iter()
-            .filter(|other| other.priority < pod.priority && is_ours(other));
-        for other in outranked.cloned().collect::<Vec<_>>() {
-            self.nominate(&other, None, now);
-            self.report(&other.key, None);
-            self.queue.wake_pod(&other.key, "NominationCleared", now);
-        }
-        victims.iter().for_each(|victim| self.judge.evictions.doom(&self.state, victim, now));
-        self.queue.move_to(&pod.key, Place::Held, "ScheduleAttemptFailure");
-        self.actions.push(Action::Evict { preemptor: Arc::clone(pod), profile, node, victims });
-    }
-
-    pub(super) fn finish_evicting(&mut self, preemptor: &Pod, spared: &[Arc<Pod>], now: Duration) {
-        spared.iter().for_each(|victim| self.judge.evictions.spare(&self.state, victim));
-        let key = &preemptor.key;
-        if self.queue.is_in(preemptor, Place::Held) {
-            let node = self.state.nominations.node_of(key).and_then(|name| self.state.nodes.slot(name));
-            let residents = node.map_or(&[][..], |slot| self.state.nodes.residents(slot));
-            let is_waiting = residents.iter().any(|other| self.judge.evictions.is_doomed(&other.pod));
-            if !spared.is_empty() {
-                self.queue.move_to(key, Place::Backoff { is_error: true }, "ForceActivate");
-            } else if is_waiting && self.queue.get(key).is_some_and(|entry| entry.held_at == self.queue.wakes)
-            {
-                self.queue.park(key);
-            } else {
-                self.queue.requeue(key, "AssignedPodDelete", now);
-            }
-        }
-        if !spared.is_empty() {
-            // Others may have been waiting for the same victims, or for their budgets.
-            self.queue.wake(PluginSet::ALL, "ForceActivate", now, |pod, _, _| {
-                spared.iter().any(|v| v.priority < pod.priority)
-            });
-        }
-    }
-
+    /// Changes the pod's nomination, and wakes the pods that could use the room that it held before.
     pub(super) fn nominate(&mut self, pod: &Arc<Pod>, node: Option<&Str>, now: Duration) {
-        if let Some(old) = self.state.nominations.set(pod, node).filter(|old| Some(old) != node) {
+        if let Some(old) = self.state.nominate(pod, node)
+            && Some(&old) != node
+        {
             self.wake_for_room(&old, pod, now);
         }
-    }
-
-    /// Brings the pod's status in line with its nomination and, if given, a new failure.
-    fn report(&mut self, key: &Key, failure: Option<(&'static str, String)>) {
-        let Some(entry) = self.queue.get_mut(key) else { return };
-        let (pod, pending) = (&entry.pod, entry.pod.pending.as_deref());
-        let last = entry.reported.take().map(|status| *status).unwrap_or_else(|| {
-            let condition =
-                pending.and_then(|p| p.condition.clone()).filter(|c| c.status == "False").unwrap_or_default();
-            let nominated_node = pod.nominated_node().cloned();
-            PodStatus {
-                reason: condition.reason,
-                message: condition.message,
-                generation: condition.observed_generation,
-                nominated_node,
-            }
-        });
-        let mut status =
-            PodStatus { nominated_node: self.state.nominations.node_of(key).cloned(), ..last.clone() };
-        if let Some((reason, message)) = failure {
-            self.actions.push(Action::Failed {
-                pod: Arc::clone(pod),
-                profile: entry.profile,
-                message: message.clone(),
-            });
-            (status.reason, status.message, status.generation) =
-                (reason.into(), message, pending.map_or(0, |p| p.generation));
-        }
-        if status != last {
-            self.actions.push(Action::SetStatus { pod: Arc::clone(pod), status: status.clone() });
-        }
-        entry.reported = Some(Box::new(status));
     }
 }

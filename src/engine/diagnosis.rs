@@ -25,6 +25,8 @@ pub struct Diagnosis {
     pub preemption: Option<Candidate>,
     pub tried_preemption: bool,
     pub keeps_nomination: bool,
+    /// The search for devices ran out of slices, so some node that it did not reach may have room.
+    pub is_cut_short: bool,
     pub deallocation: Option<Arc<DeviceClaim>>,
 }
 

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Engine;
-use super::queue::Place;
 use crate::model::{Features, Kind, Pod, Visibility};
 use crate::plugins;
 
@@ -34,9 +33,7 @@ impl Engine {
             if self.problem_with(&pod) == old_problem {
                 continue;
             }
-            if self.queue.is_in(&pod, Place::Gated) && self.gate(&pod).is_none() {
-                self.queue.move_to(&pod.key, Place::Active, CAUSE);
-            }
+            self.open_gate(&pod.key, CAUSE);
             self.queue.wake_pod(&pod.key, CAUSE, now);
         }
     }

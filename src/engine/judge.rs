@@ -2,36 +2,110 @@
 
 use std::sync::Arc;
 
-use super::diagnosis::{histogram, unavailable};
-use super::preemption::{Evictions, Preemption, Preemptor};
+use super::advice::Advice;
+use super::preemption::Rankings;
+use super::rejection::{self, Rejected};
 use super::select::best_node;
-use super::{Advice, Diagnosis, NodeAdvice, Options, Question};
-use crate::config::{Config, Plugin, PluginSet, Point};
+use super::{Diagnosis, NodeAdvice, Options, Question};
+use crate::config::{Config, Extender, Plugin, Point};
 use crate::model::{Interned, Pod, SpreadConstraint, Str};
 use crate::plugins::node_resources::Columns;
 use crate::plugins::pod_topology_spread::Defaults;
-use crate::plugins::{
-    self, Cycle, Filters, Reason, Refusal, Scores, Sieve, Stopwatch, SupplyCaches, dynamic_resources,
-};
-use crate::state::{NodeSet, State};
+use crate::plugins::{self, Cycle, Filters, Reason, Scores, Sieve, Stopwatch, SupplyCaches};
+use crate::state::{NodeSet, Nodes, Slot, State};
 
+/// How many slices of searching one attempt may have. If changes to the cluster keep undoing a search, the pod
+/// then takes the best node found so far, or backs off.
+pub(super) const MAX_SLICES: u32 = 1000;
+
+/// What should be done with a pod.
 #[derive(Clone, Debug)]
 pub enum Verdict {
+    /// Place it on this node.
     Node(Str),
+    /// It fits nowhere, although the diagnosis may name pods to evict for it.
     Unschedulable(Diagnosis),
+    /// It could not be judged.
     Error(String),
+    /// The extenders must be asked first.
     Ask(Question),
 }
 
+/// What one slice of work on a pod came to.
+pub(super) enum Progress {
+    Done(Verdict),
+    /// A long search has paused. It goes on from where it stopped when the judge is next asked about the pod.
+    Unfinished,
+}
+
+/// What part the extenders have in a decision.
+#[derive(Clone, Copy)]
+pub(super) enum Counsel<'a> {
+    /// They are not asked about nodes, as in a preview.
+    Waived,
+    NotYetAsked,
+    Given(&'a Advice),
+}
+
+/// A pod to decide about.
+#[derive(Clone, Copy)]
+pub(super) struct Case<'a> {
+    pub pod: &'a Pod,
+    pub profile: usize,
+    /// The only nodes to consider, if not all.
+    pub within: Option<&'a NodeSet>,
+    pub counsel: Counsel<'a>,
+    pub is_last_slice: bool,
+}
+
+impl<'a> Case<'a> {
+    pub fn advice(&self) -> Option<&'a Advice> {
+        if let Counsel::Given(advice) = self.counsel { Some(advice) } else { None }
+    }
+
+    /// What the extenders have said about nodes, if they have been asked about any.
+    pub fn node_advice(&self) -> Option<&'a NodeAdvice> {
+        self.advice().map(|advice| &advice.nodes).filter(|advice| !advice.offered.is_empty())
+    }
+
+    /// Runs the plugins' filters, and then takes out the nodes that the extenders did not pass.
+    pub fn sift(&self, filters: &Filters<'_>, is_recording: bool) -> Sieve {
+        let nodes = &filters.cycle.state.nodes;
+        let candidates = self.within.map_or_else(|| nodes.live().clone(), |within| within.and(nodes.live()));
+        let mut sieve = Sieve::new(candidates, is_recording);
+        filters.sift(&mut sieve);
+        let Some(advice) = self.node_advice() else { return sieve };
+        sieve.plugin = None;
+        for refused in &advice.refused {
+            if let Some(slot) = nodes.slot(&refused.node).filter(|slot| sieve.alive.contains(*slot)) {
+                let reason = Reason::Extender {
+                    text: refused.reason.clone(),
+                    is_unresolvable: refused.is_unresolvable,
+                };
+                sieve.reject_node(slot, [reason].into_iter().collect());
+            }
+        }
+        let offered: NodeSet = advice.offered.iter().filter_map(|name| nodes.slot(name)).collect();
+        sieve.alive.subtract(&offered.minus(&passed_nodes(nodes, advice)));
+        sieve
+    }
+}
+
+fn passed_nodes(nodes: &Nodes, advice: &NodeAdvice) -> NodeSet {
+    advice.passed.iter().filter_map(|passed| nodes.slot(&passed.node)).collect()
+}
+
+/// Runs the plugins for a pod, and owns the caches that make that cheap. None of them can change a decision.
 pub(super) struct Judge {
     pub config: Arc<Config>,
     pub options: Options,
     pub supplies: SupplyCaches,
+    pub rankings: Rankings,
     pub stopwatch: Stopwatch,
-    pub evictions: Evictions,
+    /// Breaks ties between equal nodes.
+    pub random: fastrand::Rng,
     columns: Columns,
     defaults: Defaults,
-    random: fastrand::Rng,
 }
 
 impl Judge {
@@ -39,17 +113,18 @@ impl Judge {
         Self {
             config,
             supplies: SupplyCaches::default(),
+            rankings: Rankings::default(),
             stopwatch: Stopwatch { clock: options.stopwatch, ..Stopwatch::default() },
-            evictions: Evictions::default(),
+            random: fastrand::Rng::with_seed(options.seed),
             columns: Columns::default(),
             defaults: Defaults::default(),
-            random: fastrand::Rng::with_seed(options.seed),
             options,
         }
     }
 
     pub fn drop_stale_caches(&mut self, state: &State) {
         self.columns.drop_stale(&state.nodes);
+        self.rankings.clear();
         self.defaults = Defaults::default();
     }
 
@@ -60,154 +135,107 @@ impl Judge {
         spread
     }
 
-    pub fn inspect<T>(
+    /// Lends the pod's prepared filters to `look`, or returns why a PreFilter refuses the pod.
+    pub fn with_filters<T>(
         &mut self,
         state: &mut State,
-        index: usize,
+        profile: usize,
         pod: &Pod,
         look: impl FnOnce(&Filters<'_>) -> T,
     ) -> Result<T, String> {
-        let spread = self.track(state, index, pod);
-        let profile = &self.config.profiles[index];
-        let cycle = Cycle::new(state, profile, pod, &spread, &self.options.tuning, &self.stopwatch);
-        let filters = plugins::prepare_filters(&cycle, self.columns.refresh(&cycle, index), &self.supplies);
+        let spread = self.track(state, profile, pod);
+        let cycle = self.options.cycle(state, &self.config.profiles[profile], pod, &spread, &self.stopwatch);
+        let filters = plugins::prepare_filters(&cycle, self.columns.refresh(&cycle, profile), &self.supplies);
         Ok(look(&filters.map_err(|refusal| refusal.reason)?))
     }
 
-    /// With `advice`, extenders that have not been asked are not asked about nodes.
-    pub fn decide(&mut self, state: &mut State, index: usize, pod: &Pod, advice: Option<&Advice>) -> Verdict {
-        if let Some(problem) = plugins::problem_with(state, &self.config.profiles[index], pod) {
-            return Verdict::Error(problem);
+    /// Decides without pausing, for callers that keep no other pod waiting.
+    pub fn decide_at_once(&mut self, state: &mut State, mut case: Case<'_>) -> Verdict {
+        let mut slices = 0;
+        loop {
+            slices += 1;
+            case.is_last_slice = slices >= MAX_SLICES;
+            if let Progress::Done(verdict) = self.decide(state, &case) {
+                return verdict;
+            }
+        }
+    }
+
+    /// Filters the nodes, and then picks the best that is left or works out why none is.
+    pub fn decide(&mut self, state: &mut State, case: &Case<'_>) -> Progress {
+        let pod = case.pod;
+        if let Some(problem) = plugins::problem_with(state, &self.config.profiles[case.profile], pod) {
+            return Progress::Done(Verdict::Error(problem));
         }
         if state.nodes.is_empty() {
-            let message = "no nodes available to schedule pods".into();
-            return Verdict::Unschedulable(Diagnosis {
-                message,
-                rejected_by: PluginSet::ALL,
-                ..Diagnosis::default()
-            });
+            return Progress::Done(Verdict::Unschedulable(rejection::no_nodes()));
         }
-        let spread = self.track(state, index, pod);
-        let (state, profile) = (&*state, &self.config.profiles[index]);
-        let cycle = Cycle::new(state, profile, pod, &spread, &self.options.tuning, &self.stopwatch);
-        let column =
-            cycle.timed(Point::PreScore, Plugin::NodeResourcesFit, || self.columns.refresh(&cycle, index));
+        let spread = self.track(state, case.profile, pod);
+        let state = &*state;
+        let cycle =
+            self.options.cycle(state, &self.config.profiles[case.profile], pod, &spread, &self.stopwatch);
+        let column = cycle
+            .timed(Point::PreScore, Plugin::NodeResourcesFit, || self.columns.refresh(&cycle, case.profile));
         let filters = match plugins::prepare_filters(&cycle, column, &self.supplies) {
             Ok(filters) => filters,
-            Err(refusal) => return Verdict::Unschedulable(refused(&cycle, refusal)),
+            Err(refusal) => {
+                return Progress::Done(Verdict::Unschedulable(rejection::refused(&cycle, refusal)));
+            }
         };
-        let node_advice = advice.and_then(|advice| advice.nodes.as_ref());
-        let mut sieve = sift(&filters, node_advice, false);
+        let mut sieve = case.sift(&filters, false);
         if let Some(error) = sieve.error.take() {
-            return Verdict::Error(error);
+            return Progress::Done(Verdict::Error(error));
         }
-        let feasible = sieve.alive;
+        if sieve.is_unfinished() && !case.is_last_slice {
+            return Progress::Unfinished;
+        }
+        let mut feasible = sieve.alive;
         let mut extenders = self.config.document.extenders.iter().filter(|extender| extender.wants(pod));
         if feasible.is_empty() {
             let asks_extenders = extenders.any(|extender| !extender.preempt_verb.is_empty());
-            let preemptor = Preemptor {
-                filters: &filters,
-                evictions: &self.evictions,
-                options: &self.options,
-                asks_extenders,
-            };
-            return diagnose(&preemptor, advice);
+            let rejected = Rejected { case, filters: &filters, options: &self.options, asks_extenders };
+            return Progress::Done(rejected.diagnose(&mut self.rankings));
         }
         let nominated = state.nominations.node_of(&pod.key).and_then(|name| state.nodes.slot(name));
-        let nominated = nominated.filter(|slot| feasible.contains(*slot));
-        if advice.is_none() && extenders.any(|extender| extender.judges_nodes()) {
-            let mut slots: Vec<_> = feasible.iter().collect();
-            self.random.shuffle(&mut slots);
-            slots.sort_by_key(|slot| Some(*slot) != nominated);
-            let sample = slots.into_iter().take(profile.sample_size(state.nodes.len()));
-            return Verdict::Ask(Question::Nodes(
-                sample.map(|slot| state.nodes.name(slot).clone()).collect(),
-            ));
-        }
-        let bonus = node_advice.map(|advice| {
-            let scores =
-                advice.passed.iter().filter_map(|(name, score)| Some((state.nodes.slot(name)?, *score)));
-            Scores::from_nodes(scores.filter(|(slot, _)| feasible.contains(*slot)))
-        });
-        match nominated.or_else(|| best_node(&cycle, column, &feasible, bonus, &mut self.random)) {
-            Some(slot) => Verdict::Node(state.nodes.name(slot).clone()),
-            None => Verdict::Error("no feasible node could be scored".into()),
-        }
-    }
-}
-
-fn sift(filters: &Filters<'_>, advice: Option<&NodeAdvice>, is_recording: bool) -> Sieve {
-    let nodes = &filters.cycle.state.nodes;
-    let mut sieve = Sieve::new(nodes.live().clone(), is_recording);
-    filters.sift(&mut sieve);
-    if let Some(advice) = advice {
-        sieve.plugin = None;
-        for (name, text, is_unresolvable) in &advice.failed {
-            if let Some(slot) = nodes.slot(name).filter(|slot| sieve.alive.contains(*slot)) {
-                let reason = Reason::Extender { text: text.clone(), is_unresolvable: *is_unresolvable };
-                sieve.reject_node(slot, [reason].into_iter().collect());
+        let mut bonus = None;
+        if !matches!(case.counsel, Counsel::Waived) && extenders.any(Extender::judges_nodes) {
+            let passed =
+                case.node_advice().map(|advice| passed_nodes(&state.nodes, advice)).unwrap_or_default();
+            // The nodes that they passed may have filled since, and others may have come or been freed. Nobody is
+            // evicted, and no pod is turned away, while a node fits that they have not been asked about.
+            if !feasible.intersects(&passed) {
+                let offer = offer(&cycle, &feasible, nominated, &mut self.random);
+                return Progress::Done(Verdict::Ask(Question::Nodes(offer)));
             }
+            feasible.intersect(&passed);
+            bonus = case.node_advice().map(|advice| bonuses(&state.nodes, advice, &feasible));
         }
-        sieve.alive.intersect(&advice.passed.iter().filter_map(|(name, _)| nodes.slot(name)).collect());
+        let nominated = nominated.filter(|slot| feasible.contains(*slot));
+        Progress::Done(
+            match nominated.or_else(|| best_node(&cycle, column, &feasible, bonus, &mut self.random)) {
+                Some(slot) => Verdict::Node(state.nodes.name(slot).clone()),
+                None => Verdict::Error("no feasible node could be scored".into()),
+            },
+        )
     }
-    sieve
 }
 
-fn refused(cycle: &Cycle<'_>, Refusal { plugin, reason }: Refusal) -> Diagnosis {
-    let (profile, nodes) = (cycle.profile, cycle.state.nodes.len());
-    let mut diagnosis = Diagnosis {
-        message: unavailable(nodes, &reason),
-        rejected_by: PluginSet::of(&[plugin]),
-        keeps_nomination: true,
-        ..Diagnosis::default()
-    };
-    // Upstream's DynamicResources fails in PostFilter when its own PreFilter never ran, which ends PostFilter.
-    let position = |wanted| profile.at(Point::PreFilter).iter().position(|plugin| *plugin == wanted);
-    let is_cut_short = profile.runs(Point::PostFilter, Plugin::DynamicResources)
-        && position(Plugin::DynamicResources).is_none_or(|at| Some(at) > position(plugin));
-    if !is_cut_short && profile.runs(Point::PostFilter, Plugin::DefaultPreemption) {
-        diagnosis.tried_preemption = true;
-        Preemption::unhelpful(cycle.pod, nodes).record(&mut diagnosis, &mut Vec::new());
-    }
-    diagnosis
+/// The nodes to ask the extenders about: a random sample as large as upstream's, led by the nominated node.
+fn offer(
+    cycle: &Cycle<'_>,
+    feasible: &NodeSet,
+    nominated: Option<Slot>,
+    random: &mut fastrand::Rng,
+) -> Vec<Str> {
+    let nodes = &cycle.state.nodes;
+    let mut slots: Vec<_> = feasible.iter().collect();
+    random.shuffle(&mut slots);
+    slots.sort_by_key(|slot| Some(*slot) != nominated);
+    slots.truncate(cycle.profile.sample_size(nodes.len()));
+    slots.into_iter().map(|slot| nodes.name(slot).clone()).collect()
 }
 
-fn diagnose(preemptor: &Preemptor<'_>, advice: Option<&Advice>) -> Verdict {
-    let cycle = preemptor.filters.cycle;
-    let rejections =
-        sift(preemptor.filters, advice.and_then(|advice| advice.nodes.as_ref()), true).into_rejections();
-    let counts = rejections.iter().map(|rejection| (&rejection.reason, rejection.nodes.len()));
-    let message = unavailable(cycle.state.nodes.len(), &histogram(counts, preemptor.options.redacts_taints));
-    let mut diagnosis = Diagnosis { message, keeps_nomination: true, ..Diagnosis::default() };
-    let (mut resolvable, mut unresolvable) = (NodeSet::default(), NodeSet::default());
-    for rejection in &rejections {
-        diagnosis.rejected_by =
-            rejection.plugin.map_or(diagnosis.rejected_by, |plugin| diagnosis.rejected_by.with(plugin));
-        (if rejection.reason.is_unresolvable() { &mut unresolvable } else { &mut resolvable })
-            .unite(&rejection.nodes);
-    }
-    if advice.is_some_and(|advice| advice.nodes.is_some()) {
-        diagnosis.rejected_by = PluginSet::ALL;
-    }
-    resolvable.subtract(&unresolvable);
-    let mut notes = Vec::new();
-    if cycle.profile.runs(Point::PostFilter, Plugin::DynamicResources) {
-        diagnosis.deallocation = dynamic_resources::stranding_claim(cycle, &rejections).cloned();
-        notes.extend(
-            diagnosis.deallocation.as_ref().map(|_| "deallocation of ResourceClaim completed".to_owned()),
-        );
-    }
-    let mut preemption = Preemption::NotRun;
-    if cycle.profile.runs(Point::PostFilter, Plugin::DefaultPreemption) {
-        diagnosis.tried_preemption = true;
-        let victim_advice = advice.and_then(|advice| advice.victims.as_deref());
-        preemption = cycle.timed(Point::PostFilter, Plugin::DefaultPreemption, || {
-            preemptor.run(&resolvable, victim_advice)
-        });
-    }
-    if let Preemption::Ask(candidates) = preemption {
-        return Verdict::Ask(Question::Victims(candidates, advice.cloned().unwrap_or_default()));
-    }
-    preemption.record(&mut diagnosis, &mut notes);
-    Verdict::Unschedulable(diagnosis)
+fn bonuses(nodes: &Nodes, advice: &NodeAdvice, feasible: &NodeSet) -> Scores {
+    let scores = advice.passed.iter().filter_map(|passed| Some((nodes.slot(&passed.node)?, passed.bonus)));
+    Scores::from_nodes(scores.filter(|(slot, _)| feasible.contains(*slot)))
 }

@@ -1,75 +1,79 @@
-//! The scheduler itself. Changes and the time go in, and actions come out for the caller to carry out.
-//! It does no I/O and reads no clock, so live scheduling, simulation and tests all drive this code.
+//! The scheduler itself. Changes and the time go in, and actions come out for the caller to carry out. It does
+//! no I/O and reads no clock, so live scheduling, simulation and tests all drive this same code.
+//!
+//! To follow one pod, read these in order:
+//!
+//! 1. `pod_life`: the pod arrives, and joins the `queue`.
+//! 2. `attempt`: its turn comes, and the `judge` filters the nodes. Then `select` picks the best one, or else
+//!    `rejection` explains why there is none and `preemption` looks for victims.
+//! 3. `transaction`: the verdict becomes a plan, and the plan becomes [`Action`]s.
+//! 4. `preparing` and `binding`, or `evicting`: the [`Outcome`]s of those actions come back.
+//! 5. `changes` and `wake`: a pod that fitted nowhere is tried again when something changes that could help it.
 
 mod action;
+mod advice;
 mod attempt;
 mod binding;
 mod changes;
 mod diagnosis;
+mod evicting;
 mod features;
 mod judge;
+mod options;
+mod overcommit;
+mod pod_life;
 mod preemption;
+mod preparing;
 mod queue;
+mod rejection;
+mod relist;
 mod select;
+mod status;
+mod transaction;
 mod wake;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use action::*;
+pub use action::{Action, Attempt, AttemptResult, Outcome, Placement};
+use advice::Advice;
+pub use advice::{Answer, NodeAdvice, PassedNode, Question, RefusedNode, VictimAdvice};
 pub use diagnosis::Diagnosis;
 pub use judge::Verdict;
+pub use options::Options;
 pub use preemption::Candidate;
-pub use queue::{Queue, QueueName};
+pub use queue::{CALLS_PER_EXTENDER, Queue, QueueName};
 pub use select::{Ranked, rank};
+pub use status::PodStatus;
+pub use transaction::{CommitError, Savepoint, Transaction};
 
 use crate::config::Config;
-use crate::model::{Key, Map, Pod, Str};
-use crate::plugins::{Filters, Timing, Tuning};
+use crate::model::{Key, Pod};
+use crate::plugins::{Filters, Sieve, Timing};
 use crate::state::{MultiMap, State};
-use judge::Judge;
+use judge::{Case, Counsel, Judge, MAX_SLICES};
+use preparing::Preparations;
+use relist::Unseen;
 
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(30);
 
-#[derive(Clone, Debug)]
-pub struct Options {
-    pub seed: u64,
-    pub redacts_taints: bool,
-    pub respects_budgets: bool,
-    /// Gives the first profile every pod that names no other, as simulation needs.
-    pub takes_every_pod: bool,
-    /// How long a pod stays parked when nothing wakes it.
-    pub max_parked: Duration,
-    pub tuning: Tuning,
-    /// Times plugins for the metrics. It never sways a decision.
-    pub stopwatch: Option<fn() -> Duration>,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            seed: 0,
-            redacts_taints: false,
-            respects_budgets: false,
-            takes_every_pod: false,
-            max_parked: Duration::from_secs(300),
-            tuning: Tuning::default(),
-            stopwatch: None,
-        }
-    }
-}
-
+/// The scheduler's whole mind: what it knows of the cluster, which pods wait, and what it has set in motion.
+///
+/// The caller feeds it with [`apply`](Self::apply), [`conclude`](Self::conclude) and [`tick`](Self::tick), lets
+/// it work with [`schedule_next`](Self::schedule_next), and after each call carries out what
+/// [`take_actions`](Self::take_actions) returns. The same calls always give the same actions.
 pub struct Engine {
     state: State,
     queue: Queue,
     judge: Judge,
-    /// Placements whose claims are being written or awaited, by the pod's UID.
-    unsettled: Map<Str, binding::Unsettled>,
-    next_settle_check: Option<Duration>,
+    preparations: Preparations,
+    unseen: Unseen,
     /// The pending pods that name each ResourceClaim.
     claim_users: MultiMap<Key, Key>,
+    /// How many placements have been made, which gives each its id.
+    placements: u64,
     next_upkeep: Duration,
-    /// Until the first attempt, pods arrive in no particular order and prove nothing about races.
+    /// Until the first attempt, pods arrive in no particular order, so a full node is no sign of a race.
     has_started: bool,
     actions: Vec<Action>,
 }
@@ -80,16 +84,18 @@ impl Engine {
             state: State::with_gap(options.tuning.slot_gap),
             queue: Queue::new(&config.document),
             judge: Judge::new(config, options),
-            unsettled: Map::default(),
-            next_settle_check: None,
+            preparations: Preparations::default(),
+            unseen: Unseen::default(),
             claim_users: MultiMap::default(),
+            placements: 0,
             next_upkeep: UPKEEP_INTERVAL,
             has_started: false,
             actions: Vec::new(),
         }
     }
 
-    /// An engine over the same state, with an empty queue. Nothing done to it reaches this one.
+    /// An engine over a snapshot of the state, with an empty queue and cold caches. Nothing done to it reaches
+    /// this one. It suits changes that a [`Transaction`] cannot undo, such as changes to nodes.
     pub fn fork(&self) -> Self {
         Self {
             state: self.state.clone(),
@@ -114,6 +120,7 @@ impl Engine {
         self.actions.drain(..)
     }
 
+    /// How long each plugin has taken since the last call.
     pub fn take_timings(&mut self) -> std::vec::Drain<'_, Timing> {
         self.judge.stopwatch.timings.get_mut().drain(..)
     }
@@ -124,55 +131,67 @@ impl Engine {
         named.or(self.judge.options.takes_every_pod.then_some(0))
     }
 
-    /// What an attempt would decide now, without acting on it or asking extenders.
+    /// What an attempt would decide now, without acting on it or asking extenders about nodes.
     pub fn preview(&mut self, pod: &Pod) -> Verdict {
         let profile = self.profile_of(pod).unwrap_or(0);
-        self.judge.decide(&mut self.state, profile, pod, Some(&Advice::default()))
+        let case = Case { pod, profile, within: None, counsel: Counsel::Waived, is_last_slice: false };
+        self.judge.decide_at_once(&mut self.state, case)
     }
 
-    /// Lends the pod's prepared filters to `look`, or returns why there are none.
+    /// Lends the pod's prepared filters to `look`, or returns why a PreFilter refuses the pod. A long search for
+    /// devices is finished first, so that `look` sees a verdict for every node.
     pub fn inspect<T>(&mut self, pod: &Pod, look: impl FnOnce(&Filters<'_>) -> T) -> Result<T, String> {
         let profile = self.profile_of(pod).unwrap_or(0);
-        self.judge.inspect(&mut self.state, profile, pod, look)
+        let pauses = |filters: &Filters<'_>| {
+            let mut sieve = Sieve::new(filters.cycle.state.nodes.live().clone(), false);
+            filters.sift(&mut sieve);
+            sieve.is_unfinished()
+        };
+        for _ in 0..MAX_SLICES {
+            if pod.device_claims.is_empty()
+                || !self.judge.with_filters(&mut self.state, profile, pod, pauses)?
+            {
+                break;
+            }
+        }
+        self.judge.with_filters(&mut self.state, profile, pod, look)
     }
 
-    /// Does what has fallen due. Call it at least as often as `next_deadline` asks.
+    /// Does what has fallen due. Call it at least as often as [`next_deadline`](Self::next_deadline) asks.
     pub fn tick(&mut self, now: Duration) {
-        self.queue.end_backoffs(now);
-        if self.next_settle_check.is_some_and(|due| due <= now) {
-            self.check_unsettled(now);
+        self.queue.tick(now);
+        if self.preparations.next_check.is_some_and(|due| due <= now) {
+            self.check_awaited_volumes(now);
         }
         if self.next_upkeep <= now {
             self.next_upkeep = now + UPKEEP_INTERVAL;
-            self.queue.wake_overdue(now, self.judge.options.max_parked);
+            self.queue.sweep(now, self.judge.options.max_parked);
             self.state.matches.drop_idle_trackers();
             self.judge.drop_stale_caches(&self.state);
-            if self.judge.evictions.expire_charges(now) {
+            if self.state.evictions.expire_charges(now) {
                 self.wake_budget_blocked(now);
             }
         }
     }
 
+    /// When [`tick`](Self::tick) next has something to do.
     pub fn next_deadline(&self) -> Duration {
-        [self.queue.next_backoff_end(), self.next_settle_check]
-            .into_iter()
-            .flatten()
-            .fold(self.next_upkeep, Duration::min)
+        let deadlines = [self.queue.next_deadline(), self.preparations.next_check];
+        deadlines.into_iter().flatten().fold(self.next_upkeep, Duration::min)
     }
 
     /// Takes the result of an action.
     pub fn conclude(&mut self, outcome: Outcome, now: Duration) {
         match outcome {
-            Outcome::Written(object) => {
-                // Only an update: a claim deleted meanwhile must not come back.
-                if self.state.holds_newer(&object) == Some(false) {
-                    self.apply(crate::model::Change::Upsert(object), now);
-                }
+            Outcome::Written(object) => self.take_reply(object, now),
+            Outcome::Prepared { pod, result } => self.finish_writing_claims(&pod, result, now),
+            Outcome::BinderFreed { pod } => self.free_binder(&pod, now),
+            Outcome::Bound { pod, placement } => self.finish_binding(&pod, placement, now),
+            Outcome::BindFailed { placement, cause } => self.fail_binding(&placement, cause, now),
+            Outcome::Evicted { preemptor, deleted, spared } => {
+                self.finish_evicting(&preemptor, &deleted, &spared, now);
             }
-            Outcome::Prepared { pod, result } => self.finish_preparing(&pod, result, now),
-            Outcome::BindFailed { placement, cause } => self.fail_placement(&placement, cause, now),
-            Outcome::Evicted { preemptor, spared } => self.finish_evicting(&preemptor, &spared, now),
-            Outcome::Advised { pod, advice } => self.resume(&pod, advice, now),
+            Outcome::Advised { pod, answer } => self.resume(&pod, answer, now),
         }
     }
 }

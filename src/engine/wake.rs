@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::Engine;
+use super::{Engine, Judge};
 use crate::config::Plugin::*;
-use crate::config::{PluginSet, Point, Profile};
+use crate::config::{PluginSet, Point};
 use crate::model::{Key, Kind, Node, Pod, PodDeviceClaim, Str, Taint, TermKind};
 use crate::plugins::node_resources::Needs;
 use crate::plugins::taint_toleration::repelling;
@@ -17,14 +17,22 @@ const OCCUPANCY: PluginSet =
 const VOLUMES: PluginSet = PluginSet::of(&[VolumeRestrictions, NodeVolumeLimits, VolumeBinding, VolumeZone]);
 
 /// A cheap test that never fails a node on which the pod could run, with or without preemption.
-fn might_use(state: &State, profile: &Profile, pod: &Pod, rejected_by: PluginSet, name: &str) -> bool {
+fn might_use(
+    state: &State,
+    judge: &Judge,
+    profile: usize,
+    pod: &Pod,
+    rejected_by: PluginSet,
+    name: &str,
+) -> bool {
+    let profile = &judge.config.profiles[profile];
     let Some((slot, node)) = state.nodes.slot(name).and_then(|slot| Some((slot, state.nodes.get(slot)?)))
     else {
         return false;
     };
     let skips = |plugin| !profile.runs(Point::Filter, plugin);
     let can_preempt = !pod.never_preempts
-        && state.nodes.residents(slot).last().is_some_and(|least| least.priority < pod.priority);
+        && judge.options.eviction_policy.may_evict_among(pod, state.nodes.residents(slot));
     // A pod that no departure would wake must be tried against a full node, to learn to wait for one.
     let ignores_load = can_preempt || !rejected_by.intersects(OCCUPANCY);
     let needs = Needs::new(state.nodes.ledger(), profile, &pod.demand);
@@ -78,23 +86,23 @@ impl Engine {
             _ => return,
         };
         self.wake_nominated(name, cause, now);
-        let (state, profiles) = (&self.state, &self.judge.config.profiles);
+        let (state, judge) = (&self.state, &self.judge);
         self.queue.wake(PluginSet::ALL, cause, now, |pod, profile, rejected_by| {
             (moves_domains && rejected_by.intersects(RELATIONAL))
-                || might_use(state, &profiles[profile], pod, rejected_by, name)
+                || might_use(state, judge, profile, pod, rejected_by, name)
         });
     }
 
     /// `gone` no longer holds what it held on the node, as a resident or as a nominee.
     pub(super) fn wake_for_room(&mut self, node: &Str, gone: &Pod, now: Duration) {
         self.wake_nominated(node, "AssignedPodDelete", now);
-        let (state, profiles) = (&self.state, &self.judge.config.profiles);
+        let (state, judge) = (&self.state, &self.judge);
         let repels = gone.pod_affinity.of_kind(TermKind::AntiAffinity).next().is_some();
         self.queue.wake(OCCUPANCY.or(RELATIONAL), "AssignedPodDelete", now, |pod, profile, rejected_by| {
             (rejected_by.intersects(RELATIONAL) && (repels || counts(state, pod, rejected_by, gone)))
                 || (rejected_by.contains(VolumeRestrictions) && !gone.volumes.is_empty())
                 || (rejected_by.intersects(OCCUPANCY)
-                    && might_use(state, &profiles[profile], pod, rejected_by, node))
+                    && might_use(state, judge, profile, pod, rejected_by, node))
         });
     }
 

@@ -295,6 +295,18 @@ pub struct DeviceClaim {
     pub reserved_for: Vec<Str>,
 }
 
+impl DeviceClaim {
+    /// The claim as its controller leaves it once this consumer has gone. The last to go frees the devices.
+    pub fn without_consumer(&self, uid: &str) -> Self {
+        let mut claim = self.clone();
+        claim.reserved_for.retain(|consumer| consumer != uid);
+        if claim.reserved_for.is_empty() {
+            claim.allocation = None;
+        }
+        claim
+    }
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct ClaimSpec {

@@ -36,6 +36,8 @@ pub enum Object {
 pub enum Change {
     Upsert(Object),
     Remove(Kind, Key),
+    /// A list is about to be asked for. It will show the result of every write that has been answered so far.
+    Relist(Kind),
     /// Ends a list: every object of the kind that is not named here has gone.
     Retain(Kind, Set<Key>),
 }

@@ -53,6 +53,8 @@ pub struct PendingStatus {
     pub gates: Vec<Str>,
     pub nominated_node: Option<Str>,
     pub condition: Option<Condition>,
+    /// The resources that a container names with an amount of zero. They still call in the extenders that manage them.
+    pub zero_resources: Vec<Str>,
     /// Why this scheduler cannot judge the pod at all.
     pub problem: Option<String>,
 }

@@ -116,6 +116,18 @@ fn host_ports(spec: &Spec) -> Vec<HostPort> {
         .collect()
 }
 
+fn zero_resources(spec: &Spec) -> Vec<Str> {
+    let mut names = Vec::new();
+    for Container { resources, .. } in spec.init_containers.iter().chain(&spec.containers) {
+        for (name, amount) in resources.requests.iter().chain(&resources.limits) {
+            if *amount == Default::default() {
+                names.push(name.clone());
+            }
+        }
+    }
+    names
+}
+
 fn device_claims(spec: &Spec, status: &Status) -> Box<[PodDeviceClaim]> {
     let statuses: Map<_, _> = status.resource_claim_statuses.iter().map(|made| (&made.name, made)).collect();
     let resolve = |claim: &ClaimReference| {
@@ -153,6 +165,7 @@ impl From<PodWire> for Pod {
         let PodWire { metadata, spec, status } = wire;
         let resources = resources(&spec, &status);
         let (demand, limits) = (resources.demand(), resources.limits());
+        let zero_resources = if spec.node_name.is_empty() { zero_resources(&spec) } else { Vec::new() };
         let namespace = &metadata.namespace;
         let (ports, device_claims) = (host_ports(&spec), device_claims(&spec, &status));
         let mut terms = spec.affinity.pod_affinity.into_terms(TermKind::Affinity, namespace);
@@ -196,6 +209,7 @@ impl From<PodWire> for Pod {
                 gates: spec.scheduling_gates.into_iter().map(|gate| gate.name).collect(),
                 nominated_node: non_empty(&status.nominated_node_name),
                 condition: status.condition("PodScheduled").cloned(),
+                zero_resources,
                 problem: field.map(|field| format!("pod uses {field}, which kube-berth does not implement")),
             }));
         }

@@ -1,6 +1,7 @@
 //! The scheduling rules, one module for each upstream plugin. Each is a pure function of the state.
 
 pub mod dynamic_resources;
+pub mod eviction_policy;
 mod framework;
 mod image_locality;
 mod inter_pod_affinity;

@@ -71,7 +71,8 @@ impl Cluster {
                     .victims
                     .extend(victims.iter().map(|victim| victim.key.to_string()));
                 victims.iter().for_each(|victim| self.evict(victim, Cause::Preemption, 0));
-                self.engine.conclude(Outcome::Evicted { preemptor, spared: Vec::new() }, NOW);
+                self.engine
+                    .conclude(Outcome::Evicted { preemptor, deleted: victims, spared: Vec::new() }, NOW);
             }
             Action::Deallocate { claim, .. } => {
                 self.add(Object::DeviceClaim(Arc::new(DeviceClaim {

@@ -66,7 +66,7 @@ impl Groupings {
         old != new
     }
 
-    pub fn budgets_of<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Arc<Budget>> {
+    pub fn budgets_of<'a>(&'a self, pod: &Pod) -> impl Iterator<Item = &'a Arc<Budget>> {
         Anchor::all_of(&pod.key.namespace, &pod.labels)
             .flat_map(|anchor| self.budgets_by_anchor.get(&anchor))
             .filter_map(|key| self.budgets.get(key))

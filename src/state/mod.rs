@@ -3,6 +3,7 @@
 
 mod collections;
 mod devices;
+mod evictions;
 mod free_volumes;
 mod groupings;
 mod ledger;
@@ -17,11 +18,14 @@ mod set_sum;
 mod storage;
 mod taints;
 mod topology;
+mod undo;
 
 use std::sync::Arc;
 
 pub use collections::*;
 pub use devices::{Devices, VisiblePool};
+pub(crate) use evictions::EvictionUndo;
+pub use evictions::Evictions;
 pub use free_volumes::{FreeVolumes, VolumeAffinity, VolumeSearch};
 pub use groupings::Groupings;
 pub use ledger::{Account, Ledger};
@@ -35,6 +39,7 @@ pub(crate) use set_sum::SetSum;
 pub use storage::Storage;
 pub use taints::TaintIndex;
 pub use topology::{DomainCounts, Topology, layers};
+pub(crate) use undo::{Lifted, LogCheckpoints};
 
 use crate::model::{Features, Key, Node, Pod, Str};
 
@@ -46,6 +51,7 @@ pub struct State {
     pub ports: Ports,
     pub groupings: Groupings,
     pub nominations: Nominations,
+    pub evictions: Evictions,
     pub storage: Storage,
     pub devices: Devices,
     pods: Pods,
@@ -80,7 +86,9 @@ impl State {
     }
 
     pub fn set_node(&mut self, name: &Str, node: Option<Arc<Node>>) -> Slot {
+        let exists = node.is_some();
         let slot = self.nodes.set(name, node);
+        self.nominations.reindex(slot, name, exists);
         self.supply_log.touch(slot, self.nodes.len());
         slot
     }

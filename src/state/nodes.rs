@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use super::collections::{ChangeLog, CowMap, CowVec, NodeSet, Slot, SlotSet};
+use super::collections::{ChangeLog, Checkpoint, CowMap, CowVec, NodeSet, Slot, SlotSet};
 use super::{Ledger, TaintIndex, Topology};
 use crate::model::{
     Effect, Node, NodeAffinity, NodeSelector, NodeTerm, Operator, Pod, Requirement, Resources, Selector, Str,
@@ -80,13 +80,17 @@ impl Nodes {
         &self.ledger
     }
 
-    /// Nodes whose resources have changed.
+    /// The nodes that have changed, or whose residents or nominees have.
     pub fn log(&self) -> &ChangeLog {
         &self.log
     }
 
-    pub(super) fn log_capacity(&self) -> usize {
-        self.len / 8 + 4
+    pub(super) fn touch(&mut self, slot: Slot) {
+        self.log.touch(slot, self.len / 8 + 4);
+    }
+
+    pub(super) fn rewind_log(&mut self, checkpoint: Checkpoint) {
+        self.log.rewind(checkpoint);
     }
 
     /// The slot of a node that exists.
@@ -276,7 +280,7 @@ impl Nodes {
     fn restate(&mut self, slot: Slot, old: &Resources, new: &Resources) {
         let demands = self.rows[slot].residents.iter().map(|resident| &*resident.pod.demand);
         self.ledger.restate(slot, old, new, demands);
-        self.log.touch(slot, self.log_capacity());
+        self.touch(slot);
     }
 
     fn seat(&mut self, slot: Slot, pod: &Arc<Pod>) {
@@ -303,14 +307,24 @@ impl Nodes {
             _ => {
                 self.unseat(slot, old);
                 self.seat(slot, new);
+                self.touch(slot);
             }
+        }
+    }
+
+    /// Moves a resident to another index among those that are as important as it is.
+    pub(super) fn move_resident(&mut self, slot: Slot, pod: &Arc<Pod>, index: usize) {
+        let residents = Arc::make_mut(&mut self.rows.get_mut(slot).residents);
+        if let Some(now_at) = residents.iter().rposition(|other| Arc::ptr_eq(&other.pod, pod)) {
+            let resident = residents.remove(now_at);
+            residents.insert(index.min(residents.len()), resident);
         }
     }
 
     pub(super) fn add_resident(&mut self, slot: Slot, pod: &Arc<Pod>) {
         self.seat(slot, pod);
         self.ledger.shift(slot, &pod.demand, 1);
-        self.log.touch(slot, self.log_capacity());
+        self.touch(slot);
     }
 
     pub(super) fn remove_resident(&mut self, slot: Slot, pod: &Arc<Pod>) {
@@ -319,7 +333,7 @@ impl Nodes {
             let allocatable = self.get(slot).map(|node| node.allocatable.clone()).unwrap_or_default();
             self.restate(slot, &allocatable, &allocatable);
         }
-        self.log.touch(slot, self.log_capacity());
+        self.touch(slot);
         self.release_if_unused(slot);
     }
 }

@@ -24,6 +24,7 @@ impl Twin {
         match change {
             Change::Upsert(object) => drop(self.objects.insert(object.id(), object.clone())),
             Change::Remove(kind, key) => drop(self.objects.remove(&(*kind, key.clone()))),
+            Change::Relist(_) => {}
             Change::Retain(kind, keys) => {
                 self.objects.retain(|(other, key), _| other != kind || keys.contains(key))
             }

@@ -1,6 +1,6 @@
 //! Sends a Binding, and finds out what became of it. The pod keeps its room until that is certain.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use http::Method;
 use serde::Serialize;
@@ -70,6 +70,9 @@ impl Writer {
         if !matches!(result, Ok(false)) {
             self.metrics.observe_binding(&placement, result.is_ok(), clock());
         }
+        if result.is_ok() {
+            self.report(Outcome::Bound { pod: Arc::clone(&placement.pod), placement: placement.id }).await;
+        }
         match result {
             Ok(true) => {
                 tracing::debug!(pod = %placement.pod.key, node = %placement.node, "bound");
@@ -88,14 +91,20 @@ impl Writer {
     }
 
     async fn post_binding(&self, placement: &Placement) -> Result<(), ApiError> {
-        if let Some(result) = self.extenders.bind(placement).await {
+        let Placement { pod, node, .. } = placement;
+        let check_recall = || match self.recalls.lock().get(&pod.uid) {
+            Some(true) => Err(ApiError::refusal(format!("node {node:?} no longer fits the pod"))),
+            _ => Ok(()),
+        };
+        if let Some(result) = self.extenders.bind(placement, check_recall).await {
+            // A success is reported as such. A failure may leave a minute of doubt, which must not hold up other pods.
+            if result.is_err() {
+                self.report(Outcome::BinderFreed { pod: Arc::clone(pod) }).await;
+            }
             return result;
         }
-        let Placement { pod, node, .. } = placement;
         self.api.await_turn(&Method::POST).await;
-        if self.recalls.lock().get(&pod.uid) == Some(&true) {
-            return Err(ApiError::refusal(format!("node {node:?} no longer fits the pod")));
-        }
+        check_recall()?;
         let metadata = Subject { namespace: &pod.key.namespace, name: &pod.key.name, uid: &pod.uid };
         let binding = Binding {
             api_version: "v1",

@@ -19,25 +19,25 @@ impl Writer {
         self.metrics.preemption_victims.observe(victims.len() as f64);
         let evictions = victims.into_iter().map(|victim| async {
             let _permit = self.chores.acquire().await;
-            match self.evict_one(&preemptor, &victim).await {
-                Ok(true) => {
-                    tracing::info!(victim = %victim.key, preemptor = %preemptor.key, %node, "preempted");
-                    self.events.record(
-                        victim,
-                        profile,
-                        Note::Preempted { by: Arc::clone(&preemptor), node: node.clone() },
-                    );
-                    None
-                }
-                Ok(false) => None,
+            let result = self.evict_one(&preemptor, &victim).await;
+            if matches!(result, Ok(true)) {
+                tracing::info!(victim = %victim.key, preemptor = %preemptor.key, %node, "preempted");
+                let note = Note::Preempted { by: Arc::clone(&preemptor), node: node.clone() };
+                self.events.record(Arc::clone(&victim), profile, note);
+            }
+            (victim, result)
+        });
+        let (mut deleted, mut spared) = (Vec::new(), Vec::new());
+        for (victim, result) in futures::future::join_all(evictions).await {
+            match result {
+                Ok(_) => deleted.push(victim),
                 Err(error) => {
                     self.complaints.report("preempt pods", &error);
-                    Some(victim)
+                    spared.push(victim);
                 }
             }
-        });
-        let spared = futures::future::join_all(evictions).await.into_iter().flatten().collect();
-        self.report(Outcome::Evicted { preemptor, spared }).await;
+        }
+        self.report(Outcome::Evicted { preemptor, deleted, spared }).await;
     }
 
     /// Returns false if the victim had gone already. Each write names its UID, so a new pod of that name is safe.
@@ -60,6 +60,9 @@ impl Writer {
             [(Method::PATCH, format!("{path}/status"), mark), (Method::DELETE, path, delete)]
         {
             if let Err(error) = patiently(TRIES, || self.api.send(method.clone(), &path, &body)).await {
+                if error.code() == Some(404) {
+                    return Ok(false);
+                }
                 return match self.current(victim).await? {
                     None => Ok(false),
                     Some(current) if current.is_terminating => Ok(true),

@@ -140,8 +140,8 @@ impl Writer {
                 spawn!(this.evict(preemptor, profile, node, victims))
             }
             Action::Consult { pod, question } => spawn!(async {
-                let advice = this.extenders.consult(&pod, question).await;
-                this.report(Outcome::Advised { pod, advice }).await;
+                let answer = this.extenders.consult(&pod, question).await;
+                this.report(Outcome::Advised { pod, answer }).await;
             }),
             Action::SetStatus { pod, status } => self.statuses.set(pod, status),
             Action::Failed { pod, profile, message } => {

@@ -1,42 +1,43 @@
 //! DefaultPreemption: which pods to evict, and from which node, so that a more important one fits.
+//!
+//! Finding the victims on one node takes a trial through the ordinary filters, in `victims`. Most nodes never
+//! get one: the eviction policy gives a cheap lower bound on each node's harm, and nodes are tried in that
+//! order until one does no more harm than the next node's bound.
 
-mod bound;
-mod evictions;
+mod budgets;
+mod ranking;
 mod victims;
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::borrow::Cow;
 use std::sync::Arc;
 
-pub(super) use evictions::Evictions;
+pub(super) use ranking::Rankings;
 
 use super::diagnosis::{histogram, unavailable};
-use super::{Diagnosis, Options, VictimAdvice};
+use super::judge::Case;
+use super::{Diagnosis, Options};
 use crate::config::{Plugin, PluginSet};
 use crate::model::{Pod, Str};
+use crate::plugins::eviction_policy::Harm;
 use crate::plugins::node_resources::Needs;
 use crate::plugins::{Filters, Reason, Reasons};
 use crate::state::{NodeSet, Resident, Slot};
+use budgets::Budgets;
+use ranking::{Ranking, Shape};
 
 /// How many of the best candidates an extender is offered.
 const EXTENDER_CANDIDATES: usize = 100;
 
-/// Upstream's criteria in order, so that the least is the best.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Harm {
-    pub violations: usize,
-    pub top_priority: i32,
-    pub priority_sum: i64,
-    pub victims: usize,
-    /// The earliest start among the victims of top priority.
-    pub start: Reverse<i64>,
-}
+/// The filters whose verdict on a node depends on nothing but that node, its pods and the pod's [`Shape`].
+const LOCAL_FILTERS: PluginSet = PluginSet::of(&[
+    Plugin::NodeUnschedulable,
+    Plugin::TaintToleration,
+    Plugin::NodeAffinity,
+    Plugin::NodePorts,
+    Plugin::NodeResourcesFit,
+]);
 
-/// Shifted so that every victim adds to a sum, whatever its sign.
-fn shifted(priority: i32) -> i64 {
-    i64::from(priority) - i64::from(i32::MIN)
-}
-
+/// One way to make room for a pod.
 #[derive(Clone, Debug)]
 pub struct Candidate {
     pub node: Str,
@@ -45,27 +46,16 @@ pub struct Candidate {
     pub harm: Harm,
 }
 
-impl Candidate {
-    pub fn new(node: Str, mut victims: Vec<Arc<Pod>>, violations: usize) -> Option<Self> {
-        victims.sort_by_key(|victim| victim.importance());
-        let top = victims.first()?;
-        let harm = Harm {
-            violations,
-            top_priority: top.priority,
-            priority_sum: victims.iter().map(|victim| shifted(victim.priority)).sum(),
-            victims: victims.len(),
-            start: Reverse(top.start_time),
-        };
-        Some(Self { node, victims, harm })
-    }
-}
-
+/// What came of looking for victims.
 pub(super) enum Preemption {
+    /// The profile does not preempt.
     NotRun,
     Chosen(Candidate),
+    /// The extenders must choose among these.
     Ask(Vec<Candidate>),
+    /// The pod may not preempt now, for this reason. It keeps its nomination.
     Ineligible(&'static str),
-    /// With the plugins that stood in the way.
+    /// No eviction would help. It comes with the message, and the plugins that stood in the way.
     Impossible(String, PluginSet),
 }
 
@@ -84,7 +74,7 @@ impl Preemption {
     }
 
     /// Completes the diagnosis. `notes` holds what earlier PostFilters had to say.
-    pub fn record(self, diagnosis: &mut Diagnosis, notes: &mut Vec<String>) {
+    pub fn record(self, diagnosis: &mut Diagnosis, mut notes: Vec<String>) {
         match self {
             Self::NotRun | Self::Ask(_) => {}
             Self::Chosen(candidate) => return diagnosis.preemption = Some(candidate),
@@ -101,36 +91,20 @@ impl Preemption {
     }
 }
 
+/// A pod that fits nowhere, looking for victims.
 pub(super) struct Preemptor<'a> {
+    pub case: &'a Case<'a>,
     pub filters: &'a Filters<'a>,
-    pub evictions: &'a Evictions,
     pub options: &'a Options,
     pub asks_extenders: bool,
 }
 
+/// Why evicting from a node would not do: the plugin that still refuses, and its reasons.
 type Miss = (Plugin, Reasons);
 
 impl<'a> Preemptor<'a> {
-    /// The pods on the node that this one outranks, most important first.
-    fn outranked(&self, slot: Slot) -> &'a [Resident] {
-        let cycle = self.filters.cycle;
-        let residents = cycle.state.nodes.residents(slot);
-        &residents[residents.partition_point(|other| other.priority >= cycle.pod.priority)..]
-    }
-
-    fn is_waiting_for_victims(&self, resolvable: &NodeSet) -> bool {
-        let cycle = self.filters.cycle;
-        let nominated =
-            cycle.state.nominations.node_of(&cycle.pod.key).and_then(|name| cycle.state.nodes.slot(name));
-        let is_leaving =
-            |pod: &Pod| (pod.is_terminating && pod.is_preempted) || self.evictions.is_doomed(pod);
-        nominated.is_some_and(|slot| {
-            resolvable.contains(slot) && self.outranked(slot).iter().any(|other| is_leaving(&other.pod))
-        })
-    }
-
     /// `resolvable` holds the nodes that failed for reasons that an eviction might remove.
-    pub fn run(&self, resolvable: &NodeSet, advice: Option<&[VictimAdvice]>) -> Preemption {
+    pub fn run(&self, resolvable: &NodeSet, rankings: &mut Rankings) -> Preemption {
         let cycle = self.filters.cycle;
         if cycle.pod.never_preempts {
             return Preemption::Ineligible(NEVER);
@@ -138,66 +112,133 @@ impl<'a> Preemptor<'a> {
         if self.is_waiting_for_victims(resolvable) {
             return Preemption::Ineligible("not eligible due to a terminating pod on the nominated node.");
         }
-        let mut allowances = victims::Allowances::default();
-        if let Some(advice) = advice {
-            let approved = advice.iter().filter_map(|advice| self.verify(advice, &mut allowances));
-            let none = || Preemption::Impossible("no candidate node for preemption".into(), PluginSet::ALL);
-            return approved.min_by_key(|candidate| candidate.harm).map_or_else(none, Preemption::Chosen);
-        }
-        let (mut hopeful, mut hopeless) = (Vec::new(), Vec::new());
-        if cycle.state.lowest_priority().is_some_and(|lowest| lowest < cycle.pod.priority) {
-            let needs = Needs::new(cycle.state.nodes.ledger(), cycle.profile, &cycle.pod.demand);
-            let residents = resolvable.iter().map(|slot| (slot, cycle.state.nodes.residents(slot)));
-            // Finding the tails first lets their cache misses overlap.
-            let outranks =
-                |pods: &[Resident]| pods.last().is_some_and(|least| least.priority < cycle.pod.priority);
-            for (slot, residents) in residents.filter(|(_, pods)| outranks(pods)).collect::<Vec<_>>() {
-                match bound::least_harm(&needs, slot, residents, cycle.pod.priority) {
-                    Some(harm) => hopeful.push(Reverse((harm, slot))),
-                    None => hopeless.push(slot),
-                }
-            }
-        }
-        let wanted = if self.asks_extenders { EXTENDER_CANDIDATES } else { 1 };
-        let (mut best, mut misses): (Vec<Candidate>, Vec<Miss>) = (Vec::new(), Vec::new());
-        let mut hopeful = BinaryHeap::from(hopeful);
-        while let Some(Reverse((least, slot))) = hopeful.pop() {
-            if best.get(wanted - 1).is_some_and(|worst_kept| worst_kept.harm <= least) {
-                break;
-            }
-            match self.try_node(slot, &mut allowances) {
-                Ok(candidate) => {
-                    best.insert(best.partition_point(|other| other.harm <= candidate.harm), candidate);
-                    best.truncate(wanted);
-                }
-                Err(miss) => misses.push(miss),
-            }
-        }
-        if !best.is_empty() {
-            return if self.asks_extenders {
-                Preemption::Ask(best)
-            } else {
-                Preemption::Chosen(best.remove(0))
+        let mut budgets = Budgets::new(cycle.state, self.options);
+        if let Some(advice) = self.case.advice().and_then(|advice| advice.victims.as_ref()) {
+            let approved = advice.iter().filter_map(|advice| self.verify(advice, &mut budgets));
+            return match approved.min_by_key(|candidate| candidate.harm) {
+                Some(candidate) => Preemption::Chosen(candidate),
+                None => Preemption::Impossible("no candidate node for preemption".into(), PluginSet::ALL),
             };
         }
-        // Only the message needs these trials.
-        misses.extend(hopeless.into_iter().filter_map(|slot| self.try_node(slot, &mut allowances).err()));
-        self.impossible(resolvable.len(), &misses)
+        let mut fresh = Ranking::default();
+        if !cycle.policy.may_evict_anywhere(cycle.pod, cycle.state) {
+            return self.impossible(resolvable, &fresh);
+        }
+        let ranking = self.shape().map_or(&mut fresh, |shape| rankings.of(shape));
+        self.update(ranking, resolvable);
+        let wanted = if self.asks_extenders { EXTENDER_CANDIDATES } else { 1 };
+        let mut best = self.best_candidates(ranking, wanted, &mut budgets);
+        if best.is_empty() {
+            for slot in std::mem::take(&mut ranking.hopeless).iter() {
+                if let Err(miss) = self.try_node(slot, &mut budgets) {
+                    ranking.add_miss(slot, miss);
+                }
+            }
+            return self.impossible(resolvable, ranking);
+        }
+        if self.asks_extenders { Preemption::Ask(best) } else { Preemption::Chosen(best.remove(0)) }
     }
 
-    fn impossible(&self, resolvable: usize, misses: &[Miss]) -> Preemption {
-        let nodes = self.filters.cycle.state.nodes.len();
-        let mut counts = vec![
-            (&Reason::PreemptionUnhelpful, nodes - resolvable),
-            (&Reason::NoVictims, resolvable - misses.len()),
-        ];
-        for reason in misses.iter().flat_map(|(_, reasons)| reasons) {
-            match counts.iter_mut().find(|(known, _)| *known == reason) {
-                Some((_, count)) => *count += 1,
-                None => counts.push((reason, 1)),
+    /// The pods on the node that this one may evict, most important first.
+    fn evictable(&self, slot: Slot) -> Cow<'a, [Resident]> {
+        let cycle = self.filters.cycle;
+        cycle.policy.evictable(cycle.pod, cycle.state.nodes.residents(slot))
+    }
+
+    /// A pod whose earlier victims are still leaving its nominated node evicts nobody else.
+    fn is_waiting_for_victims(&self, resolvable: &NodeSet) -> bool {
+        let (state, pod) = (self.filters.cycle.state, self.filters.cycle.pod);
+        let nominated = state.nominations.node_of(&pod.key).and_then(|name| state.nodes.slot(name));
+        nominated.is_some_and(|slot| {
+            resolvable.contains(slot)
+                && self.evictable(slot).iter().any(|other| state.is_being_evicted(&other.pod))
+        })
+    }
+
+    /// The pod's shape, if what is learnt about a node holds for every pod of that shape until the node changes.
+    fn shape(&self) -> Option<Shape> {
+        let (cycle, pod) = (self.filters.cycle, self.filters.cycle.pod);
+        let is_local = cycle.policy.is_local()
+            && self.filters.iter().all(|(plugin, _)| LOCAL_FILTERS.contains(plugin))
+            // A strict budget's allowance follows the pods that it covers on every node.
+            && (!self.options.respects_budgets || cycle.state.groupings.budgets().is_empty());
+        // A pod is no rival of its own nomination, though it would be one of its siblings'.
+        let is_typical = cycle.state.nominations.node_of(&pod.key).is_none()
+            && self.case.within.is_none()
+            && self.case.node_advice().is_none();
+        (is_local && is_typical).then(|| Shape {
+            profile: self.case.profile,
+            priority: pod.priority,
+            demand: pod.demand.clone(),
+            ports: pod.ports.clone(),
+            tolerations: pod.tolerations.clone(),
+            node_affinity: pod.node_affinity.clone(),
+        })
+    }
+
+    /// Bounds the harm on each node that the ranking knows nothing current about.
+    fn update(&self, ranking: &mut Ranking, resolvable: &NodeSet) {
+        let cycle = self.filters.cycle;
+        let nodes = &cycle.state.nodes;
+        let needs = Needs::new(nodes.ledger(), cycle.profile, &cycle.pod.demand);
+        // Looking at every node's residents before working on any lets the cache misses overlap.
+        let outdated = ranking.outdated(nodes, resolvable);
+        let with_victims: Vec<_> = outdated
+            .iter()
+            .map(|slot| (slot, nodes.residents(slot)))
+            .filter(|(_, residents)| cycle.policy.may_evict_among(cycle.pod, residents))
+            .collect();
+        let mut estimates = Vec::with_capacity(with_victims.len());
+        for (slot, residents) in with_victims {
+            match cycle.policy.least_harm(cycle.pod, &needs, slot, residents) {
+                Some(harm) => estimates.push(ranking.estimate(harm, slot)),
+                None => ranking.hopeless.insert(slot),
             }
         }
-        let plugins = misses.iter().fold(PluginSet::default(), |plugins, (plugin, _)| plugins.with(*plugin));
+        ranking.extend(estimates);
+    }
+
+    /// The `wanted` candidates of least harm, best first. Among equals the lowest slot wins, so the answer does not
+    /// depend on what the ranking knew beforehand.
+    fn best_candidates(
+        &self,
+        ranking: &mut Ranking,
+        wanted: usize,
+        budgets: &mut Budgets<'a>,
+    ) -> Vec<Candidate> {
+        let mut tried = Vec::new();
+        let mut best: Vec<(ranking::Estimate, Candidate)> = Vec::new();
+        while let Some(least) = ranking.pop() {
+            if best.get(wanted - 1).is_some_and(|(worst_kept, _)| *worst_kept < least) {
+                ranking.push(least);
+                break;
+            }
+            match self.try_node(least.slot, budgets) {
+                Ok(candidate) => {
+                    let exact = ranking.estimate(candidate.harm, least.slot);
+                    tried.push(exact);
+                    best.insert(best.partition_point(|(other, _)| *other < exact), (exact, candidate));
+                    best.truncate(wanted);
+                }
+                Err(miss) => ranking.add_miss(least.slot, miss),
+            }
+        }
+        ranking.extend(tried);
+        best.into_iter().map(|(_, candidate)| candidate).collect()
+    }
+
+    fn impossible(&self, resolvable: &NodeSet, ranking: &Ranking) -> Preemption {
+        let nodes = self.filters.cycle.state.nodes.len();
+        let mut counts = vec![(&Reason::PreemptionUnhelpful, nodes - resolvable.len())];
+        let mut without_victims = resolvable.len();
+        let mut plugins = PluginSet::default();
+        for ((plugin, reasons), missed) in &ranking.misses {
+            let count = missed.count_in(resolvable);
+            counts.extend(reasons.iter().map(|reason| (reason, count)));
+            without_victims -= count;
+            plugins = plugins.with(*plugin);
+        }
+        counts.push((&Reason::NoVictims, without_victims));
         Preemption::Impossible(unavailable(nodes, &histogram(counts, self.options.redacts_taints)), plugins)
     }
 }

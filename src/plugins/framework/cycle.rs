@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::selection;
 use crate::config::{Plugin, Point, Profile};
 use crate::model::{AffinityTerm, Interned, Pod, SpreadConstraint};
+use crate::plugins::eviction_policy::EvictionPolicy;
 use crate::state::{Counts, NodeSet, PodIndex, State};
 
 /// Limits that trade memory for speed. None of them can change a decision.
@@ -71,6 +72,7 @@ pub struct Cycle<'a> {
     /// The pod's own constraints, or the profile's defaults for it.
     pub spread: &'a [SpreadConstraint],
     pub tuning: &'a Tuning,
+    pub policy: &'a dyn EvictionPolicy,
     stopwatch: &'a Stopwatch,
     admitted: OnceCell<NodeSet>,
     pod_index: Option<Box<PodIndex<'a>>>,
@@ -84,6 +86,7 @@ impl<'a> Cycle<'a> {
         pod: &'a Pod,
         spread: &'a [SpreadConstraint],
         tuning: &'a Tuning,
+        policy: &'a dyn EvictionPolicy,
         stopwatch: &'a Stopwatch,
     ) -> Self {
         Self {
@@ -92,6 +95,7 @@ impl<'a> Cycle<'a> {
             pod,
             spread,
             tuning,
+            policy,
             stopwatch,
             admitted: OnceCell::new(),
             pod_index: selection::index_for(state, pod, spread, tuning),

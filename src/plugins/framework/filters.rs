@@ -102,31 +102,44 @@ impl<'a> Filters<'a> {
             sieve.plugin = Some(Plugin::NodeAffinity);
             sieve.keep(named, Reason::NotNamed);
         }
-        let mut contested = Vec::new();
-        for (name, _) in self.cycle.state.nominations.iter() {
-            let slot = self.cycle.state.nodes.slot(name).filter(|slot| sieve.alive.contains(*slot));
-            contested.extend(slot.filter(|slot| self.rivals(*slot).next().is_some()));
-        }
-        for slot in contested {
-            if let Some((plugin, reasons)) = self.trial(slot).verdict() {
-                sieve.plugin = Some(plugin);
-                sieve.reject_node(slot, reasons);
-            }
+        // Upstream gives the reasons that a node has with its nominees on it, so to record reasons those nodes are
+        // tried first. Otherwise they are tried last, when the filters have usually left few of them.
+        if sieve.is_recording() {
+            self.sift_nominated_nodes(sieve);
         }
         for (plugin, filter) in self.iter() {
             sieve.plugin = Some(plugin);
             self.cycle.timed(Point::Filter, plugin, || filter.sift(sieve));
         }
+        if !sieve.is_recording() {
+            self.sift_nominated_nodes(sieve);
+        }
+    }
+
+    /// Removes the nodes on which the pod does not fit beside the nominees that it must leave room for.
+    fn sift_nominated_nodes(&self, sieve: &mut Sieve) {
+        let nominations = &self.cycle.state.nominations;
+        if nominations.is_empty() {
+            return;
+        }
+        for slot in nominations.nodes().and(&sieve.alive).iter() {
+            if self.rivals(slot).next().is_some()
+                && let Some((plugin, reasons)) = self.trial(slot).verdict()
+            {
+                sieve.plugin = Some(plugin);
+                sieve.reject_node(slot, reasons);
+            }
+        }
     }
 
     /// The pods nominated for the node that this one must leave room for.
     pub fn rivals(&self, slot: Slot) -> impl Iterator<Item = &'a Pod> {
-        let Cycle { state, pod, .. } = *self.cycle;
+        let Cycle { state, pod, policy, .. } = *self.cycle;
         let nominated =
             if state.nominations.is_empty() { &[] } else { state.nominations.on(state.nodes.name(slot)) };
         nominated
             .iter()
-            .filter(move |other| other.priority >= pod.priority && other.key != pod.key)
+            .filter(move |other| !policy.may_evict(pod, other) && other.key != pod.key)
             .map(|other| &**other)
     }
 

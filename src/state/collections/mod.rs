@@ -10,7 +10,7 @@ mod reservations;
 mod simd;
 mod slot_set;
 
-pub use change_log::ChangeLog;
+pub use change_log::{ChangeLog, Checkpoint};
 pub use counts::{Counts, Usage};
 pub use cow_map::CowMap;
 pub use cow_vec::CowVec;

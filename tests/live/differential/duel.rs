@@ -6,6 +6,7 @@ use std::sync::Arc;
 use http::Method;
 use kube_berth::engine::{Candidate, Engine, Options, Verdict, rank};
 use kube_berth::model::{Key, Pod};
+use kube_berth::plugins::eviction_policy::Harm;
 use kube_berth::plugins::{Sieve, Tuning};
 use serde_json::{Value, json};
 
@@ -293,8 +294,8 @@ fn compare_victims(engine: &Engine, ours: &Candidate, theirs: &Decision) -> Resu
             &theirs.victims,
         );
     }
-    let harm = Candidate::new(node.clone(), victims, ours.harm.violations).map(|candidate| candidate.harm);
-    same(&format!("the harms on {} and {node}", ours.node), Some(ours.harm), harm)
+    let harm = Harm::of(&victims, ours.harm.violations);
+    same(&format!("the harms on {} and {node}", ours.node), ours.harm, harm)
 }
 
 pub fn names(objects: &[Value]) -> Vec<String> {

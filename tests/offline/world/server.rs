@@ -95,7 +95,11 @@ impl Server {
         self.watches.remove(&kind);
         let keys = || self.all(kind).map(|(key, _)| key.clone());
         let listed = keys().map(|key| Change::Upsert(self.truth.objects[&(kind, key)].clone()));
-        listed.chain([Change::Retain(kind, keys().collect())]).collect()
+        [Change::Relist(kind)]
+            .into_iter()
+            .chain(listed)
+            .chain([Change::Retain(kind, keys().collect())])
+            .collect()
     }
 
     /// The object, or the code of the refusal.

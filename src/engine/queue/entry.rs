@@ -1,0 +1,82 @@
+//! What the queue remembers about one pod.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Stage;
+use super::lanes::{Order, Precedence};
+use crate::config::PluginSet;
+use crate::engine::Advice;
+use crate::engine::status::Reported;
+use crate::model::Pod;
+
+/// One of our pods, from its arrival until the watch shows it bound or gone.
+pub(in crate::engine) struct Entry {
+    pub pod: Arc<Pod>,
+    pub profile: usize,
+    /// Only [`Queue::move_to`](super::Queue::move_to) changes it, because the queue's indexes must follow.
+    pub stage: Stage,
+    pub attempts: u32,
+    pub first_attempt_at: Duration,
+    /// The plugins that rejected it last time. Only a change that concerns one of them wakes it.
+    pub rejected_by: PluginSet,
+    pub reported: Option<Box<Reported>>,
+    /// What the extenders have said during this attempt.
+    pub advice: Option<Box<Advice>>,
+    /// How many slices of searching this attempt has had.
+    pub slices: u32,
+    /// The [`Placement::id`](crate::engine::Placement::id) of its latest placement.
+    pub placement: u64,
+    /// The queue's count of changes when this attempt began. If the count has moved by the time that the attempt
+    /// ends, a change that would have woken the pod may have come while it was not parked.
+    pub(super) changes_seen: u64,
+    /// When this attempt began, if it overtook an active pod before its own backoff had ended.
+    pub(super) overtook_at: Option<Duration>,
+    /// It held a nomination when it last failed.
+    pub(super) is_nominated: bool,
+    pub(super) lane: usize,
+    /// When it arrived or last failed, as a count so that no two are equal.
+    pub(super) turn: u64,
+    pub(super) failed_at: Duration,
+    pub(super) backoff_end: Duration,
+    pub(super) rejections: u32,
+    /// Consecutive errors.
+    pub(super) errors: u32,
+}
+
+impl Entry {
+    pub(super) fn new(pod: Arc<Pod>, profile: usize, lane: usize, turn: u64) -> Self {
+        Self {
+            pod,
+            profile,
+            stage: Stage::Trying,
+            attempts: 0,
+            first_attempt_at: Duration::ZERO,
+            rejected_by: PluginSet::default(),
+            reported: None,
+            advice: None,
+            slices: 0,
+            placement: 0,
+            changes_seen: 0,
+            overtook_at: None,
+            is_nominated: false,
+            lane,
+            turn,
+            failed_at: Duration::ZERO,
+            backoff_end: Duration::ZERO,
+            rejections: 0,
+            errors: 0,
+        }
+    }
+
+    /// Its place in line. A pod's priority cannot change, and the rest changes only while it is out of line.
+    pub(super) fn order(&self) -> Order {
+        let precedence = match self.stage {
+            _ if self.is_nominated => Precedence::Nominated,
+            Stage::Woken => Precedence::Woken,
+            _ => Precedence::Active,
+        };
+        Order { priority: Reverse(self.pod.priority), precedence, turn: self.turn }
+    }
+}
