@@ -167,7 +167,7 @@ pub fn main() -> ExitCode {
         None if persona == Persona::KubectlPlugin => {
             print(syntax.render_help().to_string().as_bytes()).map(done)
         }
-        None => scheduler::run(&common, &scheduler, persona).map(done),
+        None => scheduler::run(&common, scheduler, persona),
         Some(Command::Explain(question)) => question.run(&common, persona).map(done),
         Some(Command::Simulate(question)) => question.run(&common, persona),
         Some(Command::Capacity(question)) => question.run(&common, persona).map(done),

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 
 use super::{Common, Persona, path, remark};
-use crate::cluster::{Api, Source, list};
+use crate::cluster::{Api, Page, Source, list, served_version};
 use crate::config::Config;
 use crate::model::Kind;
 use crate::simulate::{Cluster, EXTRA_KINDS, Inventory};
@@ -62,17 +62,25 @@ fn find_manifests(folder: &Path, depth: usize, found: &mut Vec<PathBuf>) -> Resu
 }
 
 async fn read_cluster(api: &Api, inventory: &mut Inventory) -> Result<()> {
-    let watched = Kind::ALL.iter().map(|kind| (kind.api_version(), kind.name(), kind.plural()));
     let mut forbidden = Vec::new();
+    let watched = Kind::ALL.iter().map(|kind| (kind.api_version(), kind.name(), kind.plural()));
     for (version, kind, plural) in watched.chain(EXTRA_KINDS) {
-        let take = |items: Vec<&str>| {
-            let errors =
-                items.into_iter().filter_map(|json| inventory.read_listed(version, kind, json).err());
-            errors.for_each(|error| remark(&format!("warning: left out of {error}")));
-            std::future::ready(())
+        let served = match Kind::find(version, kind) {
+            Some(kind) => served_version(api, kind).await,
+            None => Some(version),
         };
-        match list(api, version, plural, take).await {
-            Ok(_) => {}
+        let Some(served) = served else { continue };
+        let mut listed = Inventory::new("default");
+        let take = |page: Page<'_>| {
+            if page.number == 1 {
+                listed = Inventory::new("default");
+            }
+            let errors =
+                page.items.into_iter().filter_map(|json| listed.read_listed(version, kind, json).err());
+            errors.for_each(|error| remark(&format!("warning: left out of {error}")));
+        };
+        match list(api, served, plural, take).await {
+            Ok(()) => inventory.overlay(listed),
             Err(error) if error.code() == Some(404) && version != "v1" => {}
             Err(error) if error.code() == Some(403) => forbidden.push(
                 version.split_once('/').map_or(plural.into(), |(group, _)| format!("{plural}.{group}")),

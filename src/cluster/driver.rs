@@ -6,11 +6,12 @@ use std::time::{Duration, Instant};
 use arc_swap::ArcSwap;
 use tokio::sync::mpsc;
 
+use super::readiness::Readiness;
 use super::{Fence, Writer};
-use crate::engine::{Action, Attempt, Engine, Outcome};
-use crate::model::{Change, Kind, Set};
+use crate::engine::{Action, Engine, Outcome};
+use crate::model::{Change, Features, Kind, Release, Visibility};
 use crate::state::State;
-use crate::telemetry::{Health, Metrics};
+use crate::telemetry::{Health, Metrics, Thread};
 
 /// Each snapshot makes the next write to every chunk a copy, so they are rationed.
 const PUBLISH_INTERVAL: Duration = Duration::from_secs(1);
@@ -24,12 +25,14 @@ pub fn clock() -> Duration {
     START.elapsed()
 }
 
+/// A message to the engine's thread. Those of one sender arrive in order.
 pub enum Input {
     Changes(Vec<Change>),
-    Watch {
-        kind: Kind,
-        is_working: bool,
-    },
+    /// How well a kind can be seen has changed. A kind is reported current only after the changes that make it so.
+    Visibility(Kind, Visibility),
+    /// The API server's release.
+    Release(Release),
+    /// A write or a call to an extender has ended.
     Outcome(Box<Outcome>),
     /// The window has room again, or the lease has been won.
     Nudge,
@@ -37,7 +40,9 @@ pub enum Input {
     Drain,
 }
 
-pub struct Driver {
+/// Runs an [`Engine`] against a live cluster. The engine decides; the driver gives it the time and its inputs, says
+/// when it may take a pod, and passes its actions to the [`Writer`].
+pub(crate) struct Driver {
     pub engine: Engine,
     pub inputs: mpsc::Receiver<Input>,
     pub writer: Arc<Writer>,
@@ -46,64 +51,80 @@ pub struct Driver {
     pub metrics: Arc<Metrics>,
     /// Absent if nothing reads snapshots.
     pub snapshots: Option<Arc<ArcSwap<State>>>,
-    /// The kinds that have not yet been listed.
-    pub unsynced: Set<Kind>,
 }
 
-#[derive(Default)]
+/// What the driver carries from one turn of its loop to the next.
 struct Flow {
-    /// Without current nodes and pods, a decision could overfill a node.
-    blind_to: Set<Kind>,
+    readiness: Readiness,
     is_draining: bool,
+    gauges_due: Duration,
+    snapshot_due: Duration,
 }
 
 impl Driver {
+    /// Returns only if every sender of inputs has gone.
     pub async fn run(mut self) {
-        let (mut flow, mut gauges_due, mut snapshot_due) = (Flow::default(), Duration::ZERO, Duration::ZERO);
+        let mut flow = Flow {
+            readiness: Readiness::new(),
+            is_draining: false,
+            gauges_due: Duration::ZERO,
+            snapshot_due: Duration::ZERO,
+        };
         let mut inputs = Vec::new();
         loop {
-            let is_changed = !inputs.is_empty();
-            inputs.drain(..).for_each(|input| self.take(input, &mut flow));
+            let has_news = !inputs.is_empty();
+            for input in inputs.drain(..) {
+                self.take(input, &mut flow);
+            }
             self.engine.tick(clock());
             self.dispatch();
-            let may_schedule = self.is_in_sync(&flow) && !flow.is_draining && self.fence.is_open();
-            let mut has_more = may_schedule;
-            // Fresh changes come before the next pod, so that decisions rest on all that is known.
-            while has_more {
-                has_more =
-                    self.engine.queue().has_work() && self.writer.window.has_room() && self.schedule_next();
-                if !self.inputs.is_empty() || clock() >= gauges_due {
-                    break;
-                }
-            }
+            let may_schedule =
+                flow.readiness == Readiness::InSync && !flow.is_draining && self.fence.is_open();
+            let has_more = may_schedule && self.schedule_until(flow.gauges_due);
             self.writer.window.note_demand(may_schedule && self.engine.queue().has_work());
             let now = clock();
-            if now >= gauges_due {
-                gauges_due = now + GAUGE_INTERVAL;
-                self.health.beat(self.unsynced.is_empty(), self.fence.is_open());
-                self.metrics.observe_engine(&self.engine);
-            }
-            if let Some(snapshots) = self.snapshots.as_ref().filter(|_| now >= snapshot_due) {
-                snapshot_due = now + PUBLISH_INTERVAL;
-                snapshots.store(Arc::new(self.engine.state().clone()));
-            }
+            self.publish(&mut flow, now);
             if has_more && self.inputs.is_empty() {
                 continue;
             }
             if self.engine.queue().has_work() && !self.writer.window.has_room() {
+                // Pods are waiting for the window. A short pause lets several replies be taken in at one wake-up.
                 self.writer.pace.engine.take();
             }
-            let due =
-                self.engine.next_deadline().min(if is_changed { gauges_due } else { now + PUBLISH_INTERVAL });
+            // After news the gauges are stale, so wake to refresh them. Otherwise wake only to show a heartbeat.
+            let publishing_due = if has_news { flow.gauges_due } else { now + PUBLISH_INTERVAL };
+            let wait = self.engine.next_deadline().min(publishing_due).saturating_sub(now);
             let next = self.inputs.recv_many(&mut inputs, INPUTS_PER_TURN);
-            if tokio::time::timeout(due.saturating_sub(now), next).await == Ok(0) {
+            if tokio::time::timeout(wait, next).await == Ok(0) {
                 return;
             }
         }
     }
 
-    fn is_in_sync(&self, flow: &Flow) -> bool {
-        self.unsynced.is_empty() && flow.blind_to.is_empty()
+    /// Schedules pods until none can be taken, or until an input arrives or the deadline passes, in which case it
+    /// returns true. Fresh changes come before the next pod, so that decisions rest on all that is known.
+    fn schedule_until(&mut self, deadline: Duration) -> bool {
+        while self.engine.queue().has_work() && self.writer.window.has_room() && self.schedule_next() {
+            if !self.inputs.is_empty() || clock() >= deadline {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Refreshes what other threads read: the heartbeat, the gauges and the snapshot.
+    fn publish(&self, flow: &mut Flow, now: Duration) {
+        if now >= flow.gauges_due {
+            flow.gauges_due = now + GAUGE_INTERVAL;
+            self.health.beat(Thread::Engine);
+            self.metrics.observe_engine(&self.engine);
+        }
+        if let Some(snapshots) = &self.snapshots
+            && now >= flow.snapshot_due
+        {
+            flow.snapshot_due = now + PUBLISH_INTERVAL;
+            snapshots.store(Arc::new(self.engine.state().clone()));
+        }
     }
 
     fn take(&mut self, input: Input, flow: &mut Flow) {
@@ -111,36 +132,44 @@ impl Driver {
         match input {
             Input::Changes(changes) => changes.into_iter().for_each(|change| self.engine.apply(change, now)),
             Input::Outcome(outcome) => self.engine.conclude(*outcome, now),
-            Input::Watch { kind, is_working: true } => {
-                let was_waiting = self.unsynced.remove(&kind) | flow.blind_to.remove(&kind);
-                if was_waiting && self.is_in_sync(flow) {
-                    let state = self.engine.state();
-                    tracing::info!(
-                        nodes = state.nodes.len(),
-                        pods = state.pods().len(),
-                        "watches are in sync"
-                    );
-                    self.health.beat(true, self.fence.is_open());
-                }
+            Input::Visibility(kind, visibility) => {
+                self.change_features(now, |features| features.set_visibility(kind, visibility));
+                self.update_readiness(&mut flow.readiness, kind);
             }
-            Input::Watch { kind: kind @ (Kind::Node | Kind::Pod), .. } => drop(flow.blind_to.insert(kind)),
-            Input::Watch { .. } | Input::Nudge => {}
+            Input::Release(release) => self.change_features(now, |features| features.release = release),
+            Input::Nudge => {}
             Input::Drain => flow.is_draining = true,
         }
     }
 
+    fn change_features(&mut self, now: Duration, change: impl FnOnce(&mut Features)) {
+        let mut features = self.engine.state().features.clone();
+        change(&mut features);
+        self.engine.set_features(features, now);
+    }
+
+    fn update_readiness(&self, readiness: &mut Readiness, kind: Kind) {
+        let state = self.engine.state();
+        let was_in_sync = *readiness == Readiness::InSync;
+        readiness.update(kind, &state.features);
+        if !was_in_sync && *readiness == Readiness::InSync {
+            self.health.finish_syncing();
+            let (nodes, pods, release) = (state.nodes.len(), state.pods().len(), state.features.release);
+            tracing::info!(nodes, pods, %release, "watches are in sync");
+        }
+    }
+
+    /// Makes one attempt. Returns false if no pod was ready for one.
     fn schedule_next(&mut self) -> bool {
         let start = clock();
         let Some(attempt) = self.engine.schedule_next(start) else { return false };
-        self.observe(attempt, clock().saturating_sub(start));
+        let elapsed = clock().saturating_sub(start);
+        self.metrics.observe_attempt(attempt, elapsed, self.engine.take_timings().as_slice());
         self.dispatch();
         true
     }
 
-    fn observe(&mut self, attempt: Attempt, elapsed: Duration) {
-        self.metrics.observe_attempt(attempt, elapsed, self.engine.take_timings().as_slice());
-    }
-
+    /// Hands the engine's actions to the writer, and records the attempts that an extender's answer has ended.
     fn dispatch(&mut self) {
         let mut resumed = Vec::new();
         for action in self.engine.take_actions() {
@@ -151,11 +180,8 @@ impl Driver {
         }
         for attempt in resumed {
             let timings: Vec<_> = self.engine.take_timings().collect();
-            self.metrics.observe_attempt(
-                attempt,
-                timings.iter().map(|timing| timing.elapsed).sum(),
-                &timings,
-            );
+            let elapsed = timings.iter().map(|timing| timing.elapsed).sum();
+            self.metrics.observe_attempt(attempt, elapsed, &timings);
         }
     }
 }

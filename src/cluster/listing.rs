@@ -1,50 +1,171 @@
 //! Reads a whole collection, a page at a time.
 
+use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::paths::{collection, escape};
+use super::retry::Backoff;
 use super::{Api, ApiError};
 
-const PAGE_SIZE: usize = 500;
+pub(super) const PAGE_SIZE: usize = 500;
 /// Finished pods hold nothing, and leave the watch as if deleted.
-pub(super) const UNFINISHED: &str = "&fieldSelector=status.phase%21%3DSucceeded%2Cstatus.phase%21%3DFailed";
+const UNFINISHED: &str = "&fieldSelector=status.phase%21%3DSucceeded%2Cstatus.phase%21%3DFailed";
+/// A page that fails this often, other than by throttling, may have a token that the server will never accept.
+const FAILURES_BEFORE_STARTING_OVER: u32 = 5;
+/// How often [`list`] repeats a request without getting any further. client-go allows as many.
+const MAX_RETRIES: u32 = 10;
+
+/// The part of a query that leaves out the objects which scheduling has no use for.
+pub(super) fn selector_for(plural: &str) -> &'static str {
+    if plural == "pods" { UNFINISHED } else { "" }
+}
 
 #[derive(Deserialize)]
-struct Page<'a> {
-    metadata: PageMeta,
+struct ListBody<'a> {
+    metadata: ListMeta,
     #[serde(borrow)]
     items: Option<Vec<&'a RawValue>>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct PageMeta {
+struct ListMeta {
     resource_version: String,
     r#continue: String,
 }
 
-/// Hands each page's objects to `take` as JSON, and returns the version to watch from.
-pub async fn list<F: Future<Output = ()>>(
+/// One reply's worth of a list.
+pub struct Page<'a> {
+    /// The objects, as JSON.
+    pub items: Vec<&'a str>,
+    /// Counts from 1. A list can start over, and then the pages before this one must be forgotten.
+    pub number: usize,
+    /// On the last page, the version of the whole list, which is where a watch should start.
+    pub(super) version: Option<String>,
+}
+
+/// The request that a [`Pager`] makes next.
+enum Position {
+    Start,
+    After {
+        pages: usize,
+        token: String,
+    },
+    /// The server forgot the list's version before the last page. Paging again would be as slow as it was the
+    /// first time, so everything is asked for at once, as client-go does.
+    Unpaged,
+}
+
+/// A list under way. It keeps its place when a request fails, so that a throttled list still comes to an end.
+pub(super) struct Pager {
+    path: String,
+    selector: &'static str,
+    position: Position,
+    /// Failures in a row, not counting throttling.
+    failures: u32,
+}
+
+impl Pager {
+    pub fn new(api_version: &str, plural: &str) -> Self {
+        let path = collection(api_version, "", plural);
+        Self { path, selector: selector_for(plural), position: Position::Start, failures: 0 }
+    }
+
+    /// Whether the next request starts a list, as opposed to continuing one.
+    pub fn is_at_start(&self) -> bool {
+        !matches!(self.position, Position::After { .. })
+    }
+
+    /// Makes one request, for a page that it keeps in `buffer`. `None` means that the list has expired, and that
+    /// the next call starts it over. After an error it may be called again.
+    pub async fn next<'a>(&mut self, api: &Api, buffer: &'a mut Bytes) -> Result<Option<Page<'a>>, ApiError> {
+        let page = self.fetch(api, buffer).await;
+        match page.as_ref().map_err(ApiError::code) {
+            Ok(_) => self.failures = 0,
+            Err(Some(410)) if !self.is_at_start() => {
+                self.position = Position::Unpaged;
+                return Ok(None);
+            }
+            Err(Some(429)) => {}
+            Err(_) => {
+                self.failures += 1;
+                if self.failures >= FAILURES_BEFORE_STARTING_OVER {
+                    self.position = Position::Start;
+                }
+            }
+        }
+        page.map(Some)
+    }
+
+    async fn fetch<'a>(&mut self, api: &Api, buffer: &'a mut Bytes) -> Result<Page<'a>, ApiError> {
+        *buffer = api.get_bytes(&self.url()).await?;
+        let body: ListBody<'a> = serde_json::from_slice(buffer).map_err(ApiError::unreadable)?;
+        let items = body.items.unwrap_or_default().into_iter().map(RawValue::get).collect();
+        let number = match self.position {
+            Position::After { pages, .. } => pages + 1,
+            Position::Start | Position::Unpaged => 1,
+        };
+        let ListMeta { resource_version, r#continue: token } = body.metadata;
+        if token.is_empty() {
+            return Ok(Page { items, number, version: Some(resource_version) });
+        }
+        self.position = Position::After { pages: number, token };
+        Ok(Page { items, number, version: None })
+    }
+
+    fn url(&self) -> String {
+        let Self { path, selector, .. } = self;
+        match &self.position {
+            Position::Start => format!("{path}?limit={PAGE_SIZE}{selector}"),
+            Position::After { token, .. } => {
+                format!("{path}?limit={PAGE_SIZE}&continue={}{selector}", escape(token))
+            }
+            Position::Unpaged => format!("{path}?limit=0{selector}"),
+        }
+    }
+}
+
+/// The version that the server's storage has reached. It reads a single object.
+pub(super) async fn newest_version(api: &Api, api_version: &str, plural: &str) -> Result<String, ApiError> {
+    let bytes = api.get_bytes(&format!("{}?limit=1", collection(api_version, "", plural))).await?;
+    let body: ListBody<'_> = serde_json::from_slice(&bytes).map_err(ApiError::unreadable)?;
+    Ok(body.metadata.resource_version)
+}
+
+/// Hands every page of a collection to `take`. It is for commands that someone is waiting on: it bears with a
+/// busy server, but gives up soon on one that has never answered.
+pub async fn list(
     api: &Api,
     api_version: &str,
     plural: &str,
-    mut take: impl FnMut(Vec<&str>) -> F,
-) -> Result<String, ApiError> {
-    let filter = if plural == "pods" { UNFINISHED } else { "" };
-    let mut token = String::new();
+    mut take: impl FnMut(Page<'_>),
+) -> Result<(), ApiError> {
+    let mut pager = Pager::new(api_version, plural);
+    let mut backoff = Backoff::default();
+    let mut furthest_page = 0;
     loop {
-        let path = format!(
-            "{}?limit={PAGE_SIZE}&continue={}{filter}",
-            collection(api_version, "", plural),
-            escape(&token)
-        );
-        let bytes = api.get_bytes(&path).await?;
-        let page: Page<'_> = serde_json::from_slice(&bytes).map_err(ApiError::unreadable)?;
-        take(page.items.unwrap_or_default().into_iter().map(RawValue::get).collect()).await;
-        token = page.metadata.r#continue;
-        if token.is_empty() {
-            return Ok(page.metadata.resource_version);
+        match pager.next(api, &mut Bytes::new()).await {
+            Ok(None) => {}
+            Ok(Some(page)) => {
+                if page.number > furthest_page {
+                    furthest_page = page.number;
+                    backoff = Backoff::default();
+                }
+                let is_last = page.version.is_some();
+                take(page);
+                if is_last {
+                    return Ok(());
+                }
+            }
+            Err(error) => {
+                let is_busy = error.code() == Some(429) || !error.retry_after().is_zero();
+                let retries = if is_busy || furthest_page > 0 { MAX_RETRIES } else { 1 };
+                if !error.is_transient() || backoff.failures >= retries {
+                    return Err(error);
+                }
+                backoff.wait(&error).await;
+            }
         }
     }
 }

@@ -2,25 +2,30 @@
 
 mod api;
 mod connection;
+mod discovery;
 mod driver;
 mod extenders;
 mod informer;
 mod lease;
 mod listing;
 mod paths;
+mod readiness;
 mod retry;
 mod writes;
 
 pub use api::{Api, ApiError, Fence};
 pub use connection::{Reply, Source, Transport};
-pub use driver::{Driver, Input, clock};
+pub(crate) use discovery::served_version;
+pub(crate) use driver::Driver;
+pub use driver::{Input, clock};
 pub use extenders::Extenders;
-pub use informer::{Informer, RawObjects, serves_device_api};
-pub use lease::Elector;
-pub use listing::list;
+pub use informer::{Informer, RawObjects};
+pub(crate) use lease::Elector;
+pub(crate) use listing::{Page, list};
 pub use retry::Complaints;
 pub use writes::{Pace, Writer};
 
-pub fn hostname() -> String {
+/// The name under which this replica holds the lease and reports Events.
+pub(crate) fn hostname() -> String {
     gethostname::gethostname().to_string_lossy().into_owned()
 }

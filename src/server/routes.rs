@@ -36,12 +36,12 @@ pub(super) fn reply(status: StatusCode, content_type: &'static str, body: String
 }
 
 fn verdict(probe: &str, mut checks: Vec<Check>, query: &str) -> Response {
-    checks.retain(|(name, _)| query.split('&').all(|part| part.strip_prefix("exclude=") != Some(name)));
-    let has_failed = checks.iter().any(|(_, fault)| fault.is_some());
+    checks.retain(|check| query.split('&').all(|part| part.strip_prefix("exclude=") != Some(check.name)));
+    let has_failed = checks.iter().any(|check| check.fault.is_some());
     if !has_failed && !query.split('&').any(|part| part.starts_with("verbose")) {
         return reply(StatusCode::OK, TEXT, "ok".into());
     }
-    let lines = checks.iter().map(|(name, fault)| match fault {
+    let lines = checks.iter().map(|Check { name, fault }| match fault {
         None => format!("[+]{name} ok\n"),
         Some(fault) => format!("[-]{name} failed: {fault}\n"),
     });
@@ -59,7 +59,7 @@ impl Routes {
             (probe @ ("healthz" | "livez" | "readyz"), only) => {
                 let mut checks =
                     if probe == "readyz" { self.health.readiness() } else { self.health.liveness() };
-                checks.retain(|(name, _)| only.is_empty() || *name == only);
+                checks.retain(|check| only.is_empty() || check.name == only);
                 if checks.is_empty() {
                     not_found()
                 } else {
@@ -101,7 +101,7 @@ impl Routes {
             ("livez", self.health.liveness()),
             ("readyz", self.health.readiness()),
         ] {
-            for (name, fault) in checks {
+            for Check { name, fault } in checks {
                 let _ = writeln!(
                     text,
                     "kubernetes_healthcheck{{name=\"{name}\",type=\"{probe}\"}} {}",

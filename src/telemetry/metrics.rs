@@ -1,5 +1,6 @@
 //! kube-scheduler's metrics under their own names and buckets, and finer `berth_` ones.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use prometheus::core::Collector;
@@ -11,19 +12,20 @@ use prometheus::{
 
 use crate::config::{Plugin, Point};
 use crate::engine::{Attempt, AttemptResult, Engine, Placement, QueueName};
-use crate::model::Str;
+use crate::model::{Kind, Str, Visibility};
 use crate::plugins::Timing;
 
-const QUEUES: [(QueueName, &str); 4] = [
-    (QueueName::Active, "active"),
-    (QueueName::Backoff, "backoff"),
-    (QueueName::Unschedulable, "unschedulable"),
-    (QueueName::Gated, "gated"),
-];
+const QUEUES: [QueueName; 4] =
+    [QueueName::Active, QueueName::Backoff, QueueName::Unschedulable, QueueName::Gated];
+/// Plugins' durations are recorded for one attempt in this many, as upstream does.
+const PLUGIN_SAMPLING: u64 = 10;
 
+/// Every metric of `/metrics`. They are only ever written: no decision depends on reading one back.
 pub struct Metrics {
     registry: Registry,
+    /// The names of the profiles, by index.
     profiles: Vec<Str>,
+    attempts_observed: AtomicU64,
     attempts: IntCounterVec,
     attempt_duration: HistogramVec,
     pending: IntGaugeVec,
@@ -47,10 +49,13 @@ pub struct Metrics {
     pub write_backlog: IntGaugeVec,
     pub events_dropped: IntCounter,
     pub overcommits: IntCounter,
-    pub watch_up: IntGaugeVec,
-    pub unreadable: IntCounterVec,
+    watch_up: IntGaugeVec,
+    unavailable: IntGaugeVec,
+    unreadable: IntCounterVec,
+    log_lines_dropped: IntCounter,
 }
 
+/// Makes metrics and registers them.
 struct Builder(Registry);
 
 impl Builder {
@@ -91,23 +96,38 @@ fn result_label(result: AttemptResult) -> &'static str {
     }
 }
 
-fn point_label(point: Point) -> &'static str {
-    [
-        "PreEnqueue",
-        "QueueSort",
-        "PreFilter",
-        "Filter",
-        "PostFilter",
-        "PreScore",
-        "Score",
-        "Reserve",
-        "Permit",
-        "PreBind",
-        "Bind",
-        "PostBind",
-    ][point as usize]
+fn queue_label(queue: QueueName) -> &'static str {
+    match queue {
+        QueueName::Active => "active",
+        QueueName::Backoff => "backoff",
+        QueueName::Unschedulable => "unschedulable",
+        QueueName::Gated => "gated",
+    }
 }
 
+fn point_label(point: Point) -> &'static str {
+    match point {
+        Point::PreEnqueue => "PreEnqueue",
+        Point::QueueSort => "QueueSort",
+        Point::PreFilter => "PreFilter",
+        Point::Filter => "Filter",
+        Point::PostFilter => "PostFilter",
+        Point::PreScore => "PreScore",
+        Point::Score => "Score",
+        Point::Reserve => "Reserve",
+        Point::Permit => "Permit",
+        Point::PreBind => "PreBind",
+        Point::Bind => "Bind",
+        Point::PostBind => "PostBind",
+    }
+}
+
+/// Mirrors a total that is counted elsewhere. A counter cannot be set, only added to.
+fn raise_to(counter: &IntCounter, total: u64) {
+    counter.inc_by(total.saturating_sub(counter.get()));
+}
+
+/// Prometheus's text format.
 pub fn encode(families: &[MetricFamily]) -> String {
     TextEncoder::new().encode_to_string(families).unwrap_or_default()
 }
@@ -228,6 +248,15 @@ impl Metrics {
                 "Bindings that gave a node with one of our pods more than it has.",
             ))?,
             watch_up: b.gauges("berth_watch_up", "1 while the watch of a resource works.", &["resource"])?,
+            unavailable: b.gauges(
+                "berth_resource_unavailable",
+                "1 while scheduling goes on without an optional resource.",
+                &["resource", "reason"],
+            )?,
+            log_lines_dropped: b.add(IntCounter::new(
+                "berth_log_lines_dropped_total",
+                "Log lines lost because standard error was not read fast enough.",
+            ))?,
             unreadable: b.counters(
                 "berth_unreadable_objects_total",
                 "Objects that could not be decoded.",
@@ -235,8 +264,9 @@ impl Metrics {
             )?,
             registry: b.0,
             profiles,
+            attempts_observed: AtomicU64::new(0),
         };
-        // A series that is born at 1 shows no rate.
+        // Prometheus sees no increase in a series whose first sample is 1, so these start at 0.
         for profile in &metrics.profiles {
             for result in ["scheduled", "unschedulable", "error"] {
                 metrics.attempts.with_label_values(&[result, profile]);
@@ -256,12 +286,41 @@ impl Metrics {
         self.request_duration.with_label_values(&[method, host]).observe(elapsed.as_secs_f64());
     }
 
+    /// An optional kind that is unserved or forbidden has no watch, so it leaves `berth_watch_up` and its alert.
+    pub(crate) fn set_visibility(&self, kind: Kind, visibility: Visibility) {
+        let resource = kind.plural();
+        // Removal fails only if there was no such series.
+        for (absence, reason) in [(Visibility::Unserved, "unserved"), (Visibility::Forbidden, "forbidden")] {
+            if visibility == absence {
+                self.unavailable.with_label_values(&[resource, reason]).set(1);
+            } else {
+                let _ = self.unavailable.remove_label_values(&[resource, reason]);
+            }
+        }
+        match visibility {
+            Visibility::Current => self.watch_up.with_label_values(&[resource]).set(1),
+            Visibility::Interrupted => self.watch_up.with_label_values(&[resource]).set(0),
+            Visibility::Unserved | Visibility::Forbidden => {
+                let _ = self.watch_up.remove_label_values(&[resource]);
+            }
+        }
+    }
+
+    pub(crate) fn count_unreadable(&self, kind: Kind) {
+        self.unreadable.with_label_values(&[kind.plural()]).inc();
+    }
+
+    pub(crate) fn set_dropped_log_lines(&self, total: usize) {
+        raise_to(&self.log_lines_dropped, total as u64);
+    }
+
     fn count_attempt(&self, result: AttemptResult, profile: usize, elapsed: Duration) {
         let labels = [result_label(result), &self.profiles[profile]];
         self.attempts.with_label_values(&labels).inc();
         self.attempt_duration.with_label_values(&labels).observe(elapsed.as_secs_f64());
     }
 
+    /// Records the engine's part of an attempt. One that waits for an extender is recorded when it is resumed.
     pub fn observe_attempt(&self, attempt: Attempt, elapsed: Duration, timings: &[Timing]) {
         let profile = self.profiles[attempt.profile].as_str();
         if attempt.result == AttemptResult::Undecided {
@@ -288,16 +347,18 @@ impl Metrics {
                     .observe(total.as_secs_f64());
             }
         }
-        // Upstream also samples a tenth of attempts.
-        for timing in timings.iter().filter(|_| self.algorithm_duration.get_sample_count() % 10 == 1) {
-            let labels = [timing.plugin.name(), point_label(timing.point), status(timing.point)];
-            self.plugin_duration.with_label_values(&labels).observe(timing.elapsed.as_secs_f64());
+        if self.attempts_observed.fetch_add(1, Ordering::Relaxed).is_multiple_of(PLUGIN_SAMPLING) {
+            for timing in timings {
+                let labels = [timing.plugin.name(), point_label(timing.point), status(timing.point)];
+                self.plugin_duration.with_label_values(&labels).observe(timing.elapsed.as_secs_f64());
+            }
         }
     }
 
+    /// Records the end of an attempt that chose a node.
     pub fn observe_binding(&self, placement: &Placement, is_bound: bool, now: Duration) {
-        let (elapsed, profile) =
-            (now.saturating_sub(placement.decided_at), self.profiles[placement.profile].as_str());
+        let elapsed = now.saturating_sub(placement.decided_at);
+        let profile = self.profiles[placement.profile].as_str();
         let (result, status) =
             if is_bound { (AttemptResult::Assumed, "Success") } else { (AttemptResult::Error, "Error") };
         self.count_attempt(result, placement.profile, elapsed);
@@ -316,12 +377,12 @@ impl Metrics {
     /// Copies the engine's sizes into the gauges.
     pub fn observe_engine(&self, engine: &Engine) {
         let (queue, state) = (engine.queue(), engine.state());
-        for (name, label) in QUEUES {
-            self.pending.with_label_values(&[label]).set(queue.size(name) as i64);
+        for name in QUEUES {
+            self.pending.with_label_values(&[queue_label(name)]).set(queue.size(name) as i64);
         }
         for ((name, event), total) in queue.arrivals() {
-            let counter = self.incoming.with_label_values(&[QUEUES[*name as usize].1, event]);
-            counter.inc_by(total.saturating_sub(counter.get()));
+            let counter = self.incoming.with_label_values(&[queue_label(*name), event]);
+            raise_to(&counter, *total);
         }
         for ((profile, plugin), parked) in queue.parked_by_plugin() {
             self.unschedulable

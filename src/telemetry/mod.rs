@@ -4,6 +4,6 @@ mod health;
 mod metrics;
 mod resources;
 
-pub use health::{Check, Health};
+pub use health::{Check, Health, Thread};
 pub use metrics::{Metrics, encode};
 pub use resources::pod_resources;

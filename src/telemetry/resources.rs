@@ -5,6 +5,7 @@ use prometheus::{GaugeVec, Opts, Registry};
 use crate::model::{CPU, is_bytes};
 use crate::state::State;
 
+/// One series for each resource of each pod, in Prometheus's text format, under kube-scheduler's names and units.
 pub fn pod_resources(state: &State) -> prometheus::Result<String> {
     let registry = Registry::new();
     let labels = ["namespace", "pod", "node", "scheduler", "priority", "resource", "unit"];

@@ -160,7 +160,7 @@ fn placement(version: &str) {
 }
 
 /// `EVERYDAY_VERSION` picks another release in place of the oldest.
-fn old_version() -> String {
+pub fn old_version() -> String {
     std::env::var("EVERYDAY_VERSION").unwrap_or("1.29.4".into())
 }
 

@@ -21,6 +21,10 @@ const DELAY: Duration = Duration::from_millis(1500);
 pub enum Fault {
     /// Answers without passing the request on.
     Answer(u16),
+    /// Opens a watch, and ends it with an ERROR event that has this code.
+    ErrorEvent(u16),
+    /// Opens a stream at once, and holds back each chunk.
+    Lag,
     LoseReply,
     /// Fails at once, and passes the request on later.
     DeliverLate,
@@ -60,6 +64,12 @@ pub fn proxy(plane: &Plane, choose: impl Fn(&str) -> Option<Fault> + Send + Sync
                         .body(UnsyncBoxBody::default())
                         .unwrap());
                 }
+                Some(Fault::ErrorEvent(code)) => {
+                    let status =
+                        serde_json::json!({"kind": "Status", "code": code, "message": "from the proxy"});
+                    let line = format!("{}\n", serde_json::json!({"type": "ERROR", "object": status}));
+                    return Ok(http::Response::new(Full::from(line).map_err(Error::other).boxed_unsync()));
+                }
                 Some(Fault::DeliverLate) => {
                     return Err(Error::other(format!("{:?}", tokio::spawn(forward).id())));
                 }
@@ -68,6 +78,13 @@ pub fn proxy(plane: &Plane, choose: impl Fn(&str) -> Option<Fault> + Send + Sync
             };
             Ok(reply.map(|body| match fault {
                 Some(Fault::Silence) => StreamBody::new(futures::stream::pending()).boxed_unsync(),
+                Some(Fault::Lag) => {
+                    let late = BodyStream::new(body).then(async |frame| {
+                        tokio::time::sleep(DELAY).await;
+                        frame.map_err(Error::other)
+                    });
+                    StreamBody::new(late).boxed_unsync()
+                }
                 Some(Fault::Cut) => {
                     let half = |data: Bytes| Frame::data(data.slice(..data.len() / 2));
                     let first = BodyStream::new(body)

@@ -7,6 +7,7 @@ mod command_line;
 mod explain;
 mod growth;
 mod hostile;
+mod informer;
 mod inputs;
 mod large_pods;
 mod layers;

@@ -109,6 +109,12 @@ impl Process {
         self.child = self.command.spawn().unwrap();
     }
 
+    /// Later flags override earlier ones.
+    pub fn restart_with(&mut self, flag: &str) {
+        self.command.arg(flag);
+        self.restart();
+    }
+
     /// Over all its threads, past and present.
     #[cfg(target_os = "linux")]
     pub fn cpu_time(&self) -> Duration {

@@ -1,51 +1,52 @@
-//! Wires the scheduler together. Three threads: the engine, the traffic with the API server, and the
-//! lease with the probes, so that no amount of work can make a healthy leader look dead.
+//! Wires the scheduler together.
+//!
+//! The work is split over three threads: the engine, the traffic with the API server, and the lease with the
+//! probes, so that no amount of work can make a healthy leader look dead. The main thread supervises them, and one
+//! more writes the log.
 
+mod election;
 mod flags;
+mod serving;
+mod supervisor;
 
-use std::net::ToSocketAddrs;
+use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result};
 use arc_swap::ArcSwap;
 use tokio::runtime::{Builder, Handle};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::task::JoinSet;
 
 pub use flags::Flags;
 
-use super::{Common, Persona, logging, path};
+use super::logging::Log;
+use super::{Common, Persona, path};
 use crate::cluster::{
     Api, Complaints, Driver, Elector, Extenders, Fence, Informer, Input, Pace, Source, Writer, clock,
-    serves_device_api,
 };
 use crate::config::Config;
 use crate::engine::{Engine, Options};
-use crate::model::{Features, Kind, Visibility, printable};
-use crate::server::{Access, Routes, Server, Tls, listen};
+use crate::model::{Features, printable};
 use crate::state::State;
-use crate::telemetry::{Health, Metrics};
+use crate::telemetry::{Health, Metrics, Thread};
+use election::Candidacy;
+use supervisor::{Election, Supervisor, Vital};
 
-/// When it is full, the watches wait.
+/// How many messages the engine's inbox holds. When it is full, the watches wait.
 const INPUT_CAPACITY: usize = 256;
 /// Within the 30 seconds that a pod gets by default, with time left to release the lease.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(20);
 
-#[derive(Clone, Copy, PartialEq)]
-enum Role {
-    Standby,
-    Leader,
-}
-
-/// Tasks that must outlive everything else. Each ends only to say why the process must.
-type Vital = JoinSet<anyhow::Error>;
-
-struct Scheduler<'a> {
-    flags: &'a Flags,
+/// The settings of one run of the scheduler, and the things that its parts share.
+struct Scheduler {
+    flags: Flags,
     config: Arc<Config>,
+    options: Options,
     source: Source,
+    vital: Vital,
+    /// The runtime of the admin thread.
     admin: Handle,
     health: Arc<Health>,
     metrics: Arc<Metrics>,
@@ -55,260 +56,240 @@ struct Scheduler<'a> {
     pace: Arc<Pace>,
 }
 
-pub fn run(common: &Common, flags: &Flags, persona: Persona) -> Result<()> {
+/// What an orderly shutdown needs from a scheduler that has started.
+struct Running {
+    inputs: mpsc::Sender<Input>,
+    writer: Arc<Writer>,
+    /// Lets the election give up the lease.
+    drained: oneshot::Sender<()>,
+}
+
+impl Running {
+    async fn drain(self) {
+        let drain = async {
+            // The engine and the election stop only when the process does.
+            let _ = self.inputs.send(Input::Drain).await;
+            self.writer.drain().await;
+        };
+        if tokio::time::timeout(DRAIN_TIMEOUT, drain).await.is_err() {
+            tracing::warn!("some writes did not finish");
+        }
+        let _ = self.drained.send(());
+    }
+}
+
+/// Schedules until a signal or a failure. An error is returned only if it came before the log was started.
+pub fn run(common: &Common, flags: Flags, persona: Persona) -> Result<ExitCode> {
     let config = flags.config(common, persona)?;
     if let Some(file) = path(&flags.write_config_to) {
         let yaml = serde_saphyr::to_string(&config.to_value())?;
-        return std::fs::write(&file, yaml).with_context(|| format!("cannot write {}", file.display()));
+        std::fs::write(&file, yaml).with_context(|| format!("cannot write {}", file.display()))?;
+        return Ok(ExitCode::SUCCESS);
     }
-    logging::init(flags.logging_format, flags.verbosity);
-    let options = Options {
-        seed: common.seed.unwrap_or_else(|| fastrand::u64(..)),
-        max_parked: flags.pod_max_in_unschedulable_pods_duration.0,
-        stopwatch: Some(clock),
-        ..common.engine_options(persona)
+    let mut log = Log::start(flags.logging_format, flags.verbosity);
+    supervisor::install_panic_hook();
+    let code = match supervise(common, flags, config, persona, &log) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            log.write_error(&error);
+            ExitCode::FAILURE
+        }
     };
-    let pace = Arc::new(Pace::default());
-    let paced = Arc::clone(&pace);
-    let traffic =
-        Builder::new_current_thread().enable_all().on_thread_park(move || paced.traffic.take()).build()?;
-    let admin = Builder::new_multi_thread().worker_threads(1).thread_name("admin").enable_all().build()?;
-    let scheduler = Scheduler {
-        flags,
-        source: flags.source(common, &config)?,
-        metrics: Arc::new(Metrics::new(config.profile_names())?),
-        config: Arc::new(config),
-        admin: admin.handle().clone(),
-        health: Arc::default(),
-        complaints: Arc::default(),
-        fence: Arc::default(),
-        snapshots: Arc::default(),
-        pace,
-    };
-    let result = traffic.block_on(scheduler.run(options));
-    admin.shutdown_background();
-    traffic.shutdown_background();
-    result
+    log.close();
+    Ok(code)
 }
 
-impl Scheduler<'_> {
+/// Starts the threads, and waits for a reason to end the process.
+fn supervise(common: &Common, flags: Flags, config: Config, persona: Persona, log: &Log) -> Result<()> {
+    let main = Builder::new_current_thread().enable_all().build()?;
+    let _context = main.enter();
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let health = Arc::new(Health::default());
+    let metrics = Arc::new(Metrics::new(config.profile_names())?);
+    let fence = Arc::new(Fence::default());
+    let election =
+        if config.document.leader_election.is_enabled() { Election::Enabled } else { Election::Disabled };
+    let supervisor = Supervisor::new(Arc::clone(&health), election);
+    let source = flags.source(common, &config)?;
+    let admin = Builder::new_multi_thread()
+        .worker_threads(1)
+        .thread_name(Thread::Admin.name())
+        .enable_all()
+        .build()?;
+    let scheduler = Scheduler {
+        options: Options {
+            seed: common.seed.unwrap_or_else(|| fastrand::u64(..)),
+            max_parked: flags.pod_max_in_unschedulable_pods_duration.0,
+            stopwatch: Some(clock),
+            ..common.engine_options(persona)
+        },
+        flags,
+        source,
+        config: Arc::new(config),
+        vital: supervisor.vital(),
+        admin: admin.handle().clone(),
+        health,
+        metrics: Arc::clone(&metrics),
+        complaints: Arc::default(),
+        fence: Arc::clone(&fence),
+        snapshots: Arc::default(),
+        pace: Arc::default(),
+    };
+    scheduler.start(supervisor.stop_requests())?;
+    let signalled = async {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+    };
+    let verdict =
+        main.block_on(supervisor.run(signalled, || metrics.set_dropped_log_lines(log.dropped_lines())));
+    // The other threads run on while the log is flushed. They must neither renew the lease nor write.
+    admin.shutdown_background();
+    fence.open_until(Duration::ZERO);
+    verdict
+}
+
+impl Scheduler {
+    /// Starts the traffic thread, which starts everything else.
+    fn start(self, stop: watch::Receiver<bool>) -> Result<()> {
+        let (vital, pace) = (self.vital.clone(), Arc::clone(&self.pace));
+        let traffic =
+            Builder::new_current_thread().enable_all().on_thread_park(move || pace.traffic.take()).build()?;
+        vital.spawn_heartbeat(&self.admin, Thread::Admin);
+        vital.spawn_heartbeat(traffic.handle(), Thread::Traffic);
+        vital.spawn_thread(Thread::Traffic, move || {
+            traffic.block_on(async {
+                match self.run(stop).await {
+                    // The election ends the process once it has released the lease. This thread must outlast it.
+                    Ok(()) => std::future::pending().await,
+                    Err(error) => self.vital.end(Err(error)),
+                }
+            });
+        })
+    }
+
     async fn connect(&self, source: &Source) -> Result<Api> {
         let mut api = Api::connect(source).await?;
         api.metrics = Some(Arc::clone(&self.metrics));
         Ok(api)
     }
 
-    async fn run(&self, options: Options) -> Result<()> {
-        let (mut terminate, mut interrupt) =
-            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        // Separate connections, so that a flood of writes delays neither the watches nor the lease.
-        let (reads, mut writes) = (self.connect(&self.source).await?, self.connect(&self.source).await?);
-        (writes.limiter, writes.fence) =
-            (Api::limiter_for(&self.config.document.client_connection), Some(Arc::clone(&self.fence)));
-        let names = self.config.profile_names();
-        tracing::info!(server = %reads.server, scheduler = %printable(&names.join(",")), version = env!("CARGO_PKG_VERSION"), "starting");
-        let (inputs, receiver) = mpsc::channel(INPUT_CAPACITY);
+    /// Starts every part. Then it waits for a request to stop, and lets the writes finish.
+    async fn run(&self, mut stop: watch::Receiver<bool>) -> Result<()> {
+        // Starting can wait long for a server, and there is nothing to finish until it is done.
+        let running = tokio::select! {
+            running = self.start_parts() => running?,
+            _ = stop.changed() => {
+                self.vital.end(Ok(()));
+                return Ok(());
+            }
+        };
+        // An error means that the supervisor has given its verdict, so the process is ending without draining.
+        if stop.changed().await.is_ok() {
+            running.drain().await;
+        }
+        Ok(())
+    }
+
+    async fn start_parts(&self) -> Result<Running> {
+        // The watches, the writes and the lease have separate connections, so that none can delay another.
+        let reads = self.connect(&self.source).await?;
+        let names = printable(&self.config.profile_names().join(","));
+        tracing::info!(server = %reads.server, scheduler = %names, version = env!("CARGO_PKG_VERSION"), "starting");
+        let (inputs, inbox) = mpsc::channel(INPUT_CAPACITY);
         let extenders =
             Extenders::new(&self.config.document.extenders, &self.fence, Arc::clone(&self.complaints))?;
-        let (metrics, complaints) = (Arc::clone(&self.metrics), Arc::clone(&self.complaints));
-        let (raw, health) = (Arc::clone(&extenders.raw), Arc::clone(&self.health));
         let informer = Informer {
             api: Arc::new(reads),
             inputs: inputs.clone(),
-            raw,
-            health,
-            metrics: Arc::clone(&metrics),
-            complaints: Arc::clone(&complaints),
+            raw: Arc::clone(&extenders.raw),
+            health: Arc::clone(&self.health),
+            metrics: Arc::clone(&self.metrics),
+            complaints: Arc::clone(&self.complaints),
         };
+        let writer = self.start_writer(inputs.clone(), extenders).await?;
+        self.serve().await?;
+        self.start_engine(inbox, Arc::clone(&writer))?;
+        let candidacy = self.candidacy(inputs.clone(), Arc::clone(&writer)).await?;
+        self.start_informer(informer, candidacy.is_leading.subscribe());
+        let (drained, after_draining) = oneshot::channel();
+        let vital = self.vital.clone();
+        self.vital.spawn_task(&self.admin, "the election", async move {
+            vital.end(candidacy.run(after_draining).await);
+        });
+        Ok(Running { inputs, writer, drained })
+    }
+
+    async fn start_writer(&self, inputs: mpsc::Sender<Input>, extenders: Extenders) -> Result<Arc<Writer>> {
+        let mut api = self.connect(&self.source).await?;
+        api.limiter = Api::limiter_for(&self.config.document.client_connection);
+        api.fence = Some(Arc::clone(&self.fence));
         let mut writer = Writer::new(
-            Arc::new(writes),
-            inputs.clone(),
+            Arc::new(api),
+            inputs,
             extenders,
-            metrics,
-            complaints,
-            names,
+            Arc::clone(&self.metrics),
+            Arc::clone(&self.complaints),
+            self.config.profile_names(),
             self.flags.bind_window.into(),
         );
         writer.pace = Arc::clone(&self.pace);
-        let (writer, mut vital) = (Arc::new(writer), Vital::new());
-        self.serve(&mut vital).await?;
-        let (role, stop) = (watch::Sender::new(Role::Standby), watch::Sender::new(false));
-        let mut election = self
-            .admin
-            .spawn(self.elect(role.clone(), stop.subscribe(), inputs.clone(), Arc::clone(&writer)).await?);
-        let running = Arc::clone(&writer);
-        vital.spawn(async move {
-            running.run().await;
-            anyhow!("the writer stopped")
-        });
-        let mut scheduling =
-            std::pin::pin!(self.schedule(options, informer, receiver, Arc::clone(&writer), role.subscribe()));
-        let shutdown = async {
-            tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
-            tracing::info!("shutting down");
-            self.health.stop();
-            let drain = async {
-                let _ = inputs.send(Input::Drain).await;
-                writer.drain().await;
-            };
-            if tokio::time::timeout(DRAIN_TIMEOUT, drain).await.is_err() {
-                tracing::warn!("some writes did not finish");
-            }
-            stop.send_replace(true);
-            std::future::pending::<()>().await;
-        };
-        tokio::select! {
-            error = &mut scheduling => Err(error),
-            Some(ended) = vital.join_next() => Err(ended?),
-            ended = &mut election => ended?,
-            () = shutdown => Ok(()),
-        }
+        let writer = Arc::new(writer);
+        self.vital.spawn_task(&Handle::current(), "the writer", Arc::clone(&writer).run());
+        Ok(writer)
     }
 
-    /// Starts the watches and the engine. It returns only if one of them dies.
-    async fn schedule(
-        &self,
-        options: Options,
-        informer: Informer,
-        inputs: mpsc::Receiver<Input>,
-        writer: Arc<Writer>,
-        mut role: watch::Receiver<Role>,
-    ) -> anyhow::Error {
-        if self.config.document.delay_cache_until_active {
-            self.health.stand_by();
-            let _ = role.wait_for(|role| *role == Role::Leader).await;
-        }
-        let has_device_api = serves_device_api(&informer.api, &self.complaints).await;
-        if !has_device_api {
-            tracing::info!(
-                "the cluster does not serve resource.k8s.io/v1, so only pods with resource claims cannot be scheduled"
-            );
-        }
-        let kinds = Kind::ALL
-            .iter()
-            .copied()
-            .filter(|kind| has_device_api || kind.api_version() != "resource.k8s.io/v1");
-        let mut features = Features::new(self.flags.gates().unwrap_or_default());
-        for kind in Kind::ALL.iter().filter(|kind| !kinds.clone().any(|served| served == **kind)) {
-            features.set_visibility(*kind, Visibility::Unserved);
-        }
-        let mut watches = JoinSet::new();
-        kinds.clone().for_each(|kind| drop(watches.spawn(informer.clone().run(kind))));
-        let (config, unsynced) = (Arc::clone(&self.config), kinds.collect());
+    fn start_engine(&self, inputs: mpsc::Receiver<Input>, writer: Arc<Writer>) -> Result<()> {
+        let (config, options) = (Arc::clone(&self.config), self.options.clone());
+        let features = Features::new(self.flags.gates()?);
         let (fence, health, metrics) =
             (Arc::clone(&self.fence), Arc::clone(&self.health), Arc::clone(&self.metrics));
+        // Only `/metrics/resources` reads snapshots, and only the secure port serves it.
         let snapshots = (self.flags.serving.secure_port != 0).then(|| Arc::clone(&self.snapshots));
-        let (alive, died) = oneshot::channel::<()>();
-        let thread =
-            std::thread::Builder::new().name("engine".into()).stack_size(16 << 20).spawn(move || {
-                let (_alive, mut engine) = (alive, Engine::new(config, options));
-                engine.set_features(features, clock());
-                let driver = Driver { engine, inputs, writer, fence, health, metrics, snapshots, unsynced };
-                Builder::new_current_thread()
-                    .enable_time()
-                    .build()
-                    .map(|runtime| runtime.block_on(driver.run()))
-            });
-        if let Err(error) = thread {
-            return anyhow!("cannot start the engine: {error}");
-        }
-        tokio::select! { _ = died => anyhow!("the engine stopped"), _ = watches.join_next() => anyhow!("a watch stopped") }
-    }
-
-    /// A task that ends with an error if the lease is lost, and without one once told to stop.
-    async fn elect(
-        &self,
-        role: watch::Sender<Role>,
-        mut stop: watch::Receiver<bool>,
-        inputs: mpsc::Sender<Input>,
-        writer: Arc<Writer>,
-    ) -> Result<impl Future<Output = Result<()>> + use<>> {
-        let (settings, fence) = (self.config.document.leader_election.clone(), Arc::clone(&self.fence));
-        let mut election = None;
-        if settings.is_enabled() {
-            let gauge = self.metrics.leader.with_label_values(&[&settings.resource_name]);
-            let api = self.connect(&self.source).await?;
-            election =
-                Some((Elector::new(api, settings, Arc::clone(&fence), Arc::clone(&self.complaints)), gauge));
-        }
-        let component = self.config.profiles[0].name.clone();
-        Ok(async move {
-            let lead = async {
-                match &mut election {
-                    None => fence.open_until(Duration::MAX),
-                    Some((elector, gauge)) => {
-                        elector.acquire().await;
-                        gauge.set(1);
-                        let (path, event) = elector.announcement(&component);
-                        writer.post_event(path, event);
-                    }
-                }
-                role.send_replace(Role::Leader);
-                let _ = inputs.try_send(Input::Nudge);
-                match &mut election {
-                    None => std::future::pending().await,
-                    Some((elector, _)) => elector.keep().await,
-                }
-            };
-            tokio::select! { () = lead => bail!("lost the lease"), _ = stop.changed() => {} }
-            if let Some((elector, _)) = election.as_mut().filter(|_| *role.borrow() == Role::Leader) {
-                elector.release().await;
+        let vital = self.vital.clone();
+        self.vital.spawn_thread(Thread::Engine, move || {
+            let mut engine = Engine::new(config, options);
+            engine.set_features(features, clock());
+            let driver = Driver { engine, inputs, writer, fence, health, metrics, snapshots };
+            match Builder::new_current_thread().enable_time().build() {
+                Ok(runtime) => runtime.block_on(driver.run()),
+                Err(error) => vital.end(Err(error).context("cannot start the engine")),
             }
-            Ok(())
         })
     }
 
-    async fn serve(&self, vital: &mut Vital) -> Result<()> {
-        let serving = &self.flags.serving;
-        let routes = Arc::new(Routes {
-            health: Arc::clone(&self.health),
-            metrics: Arc::clone(&self.metrics),
-            snapshots: Arc::clone(&self.snapshots),
-            config: self.config.to_value(),
-            disabled_metrics: self.flags.disabled_metrics.clone(),
-            building: Default::default(),
+    fn start_informer(&self, informer: Informer, mut is_leading: watch::Receiver<bool>) {
+        let is_deferred = self.config.document.delay_cache_until_active;
+        if is_deferred {
+            self.health.defer_syncing();
+        }
+        self.vital.spawn_task(&Handle::current(), "the informer", async move {
+            if is_deferred && is_leading.wait_for(|is_leading| *is_leading).await.is_err() {
+                // The election is over without this replica having led, so the process is ending.
+                return std::future::pending().await;
+            }
+            informer.run().await;
         });
-        let mut servers = Vec::new();
-        if let Some(given) = &self.flags.metrics_address {
-            let whole = if given.starts_with(':') { format!("0.0.0.0{given}") } else { given.clone() };
-            let address = whole.to_socket_addrs().ok().and_then(|mut found| found.next());
-            servers.push((
-                address.with_context(|| format!("--metrics-address: {given:?} is not HOST:PORT"))?,
-                None,
+    }
+
+    async fn candidacy(&self, inputs: mpsc::Sender<Input>, writer: Arc<Writer>) -> Result<Candidacy> {
+        let settings = &self.config.document.leader_election;
+        let mut elector = None;
+        if settings.is_enabled() {
+            elector = Some(Elector::new(
+                self.connect(&self.source).await?,
+                settings.clone(),
+                Arc::clone(&self.fence),
+                Arc::clone(&self.complaints),
+                self.metrics.leader.with_label_values(&[&settings.resource_name]),
             ));
         }
-        let tls = serving.tls()?;
-        if serving.secure_port != 0 {
-            let source = |flag| {
-                path(flag).map_or(self.source.clone(), |file| Source {
-                    kubeconfig: Some(file),
-                    ..Source::default()
-                })
-            };
-            let authenticator = self.connect(&source(&serving.authentication_kubeconfig)).await?;
-            let authorizer = self.connect(&source(&serving.authorization_kubeconfig)).await?;
-            let access =
-                Access::new(serving.access(), authenticator, authorizer, Arc::clone(&self.complaints))
-                    .await?;
-            servers
-                .push(((serving.bind_address, serving.secure_port).into(), Some((Tls::new(tls)?, access))));
-        }
-        let max_streams =
-            Some(serving.http2_max_streams_per_connection).filter(|count| *count > 0).unwrap_or(100);
-        let _context = self.admin.enter();
-        for (address, secure) in servers {
-            let listener = listen(address, serving.permit_port_sharing == Some(true))?;
-            tracing::info!(
-                "serving on {}://{}",
-                if secure.is_some() { "https" } else { "http" },
-                listener.local_addr()?
-            );
-            let server = Server { routes: Arc::clone(&routes), secure, max_streams };
-            vital.spawn(async move {
-                server.run(listener).await;
-                anyhow!("a server stopped")
-            });
-        }
-        Ok(())
+        Ok(Candidacy {
+            elector,
+            fence: Arc::clone(&self.fence),
+            health: Arc::clone(&self.health),
+            inputs,
+            writer,
+            component: self.config.profiles[0].name.clone(),
+            is_leading: watch::Sender::new(false),
+        })
     }
 }

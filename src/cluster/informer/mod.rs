@@ -1,0 +1,77 @@
+//! Keeps the engine's view of the cluster current: every kind of object, and the server's release.
+
+mod decode;
+mod raw;
+mod reflector;
+mod stream;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+
+use super::retry::Backoff;
+use super::{Api, Complaints, Input, discovery};
+use crate::model::{Kind, Visibility};
+use crate::telemetry::{Health, Metrics};
+pub use raw::RawObjects;
+use reflector::Reflector;
+
+/// The control plane can be upgraded under a running scheduler.
+const RELEASE_INTERVAL: Duration = Duration::from_secs(60);
+
+/// Reads the cluster, and sends what it learns to the engine as [`Input`]s. Each kind's task has a clone.
+#[derive(Clone)]
+pub struct Informer {
+    pub api: Arc<Api>,
+    pub inputs: mpsc::Sender<Input>,
+    pub raw: Arc<RawObjects>,
+    pub health: Arc<Health>,
+    pub metrics: Arc<Metrics>,
+    pub complaints: Arc<Complaints>,
+}
+
+impl Informer {
+    /// Follows every kind. It returns only if one of its tasks has died.
+    pub async fn run(self) {
+        self.health.start_syncing();
+        for kind in Kind::ALL.iter().filter(|kind| kind.is_required()) {
+            self.metrics.set_visibility(*kind, Visibility::Interrupted);
+        }
+        // The release comes first, so that no pod is judged by the rules of another release. The request also opens
+        // the connection that all the watches then share.
+        self.read_release().await;
+        let restores = watch::Sender::new(());
+        let mut tasks = JoinSet::new();
+        for kind in Kind::ALL {
+            tasks.spawn(Reflector::new(self.clone(), *kind, restores.clone()).run());
+        }
+        tasks.spawn(async move {
+            loop {
+                tokio::time::sleep(RELEASE_INTERVAL).await;
+                self.read_release().await;
+            }
+        });
+        tasks.join_next().await;
+    }
+
+    /// Asks for the server's release until it answers, and tells the engine.
+    async fn read_release(&self) {
+        let mut backoff = Backoff::default();
+        loop {
+            match discovery::release(&self.api).await {
+                Ok(release) => return self.send(Input::Release(release)).await,
+                Err(error) => {
+                    self.complaints.report("read the cluster's version", &error);
+                    backoff.wait(&error).await;
+                }
+            }
+        }
+    }
+
+    async fn send(&self, input: Input) {
+        // The engine stops only when the process does.
+        let _ = self.inputs.send(input).await;
+    }
+}
