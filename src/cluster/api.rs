@@ -29,37 +29,51 @@ const RECONNECT_INTERVAL: Duration = Duration::from_secs(1);
 /// A page of 500 of the largest objects that etcd accepts.
 const MAX_REPLY_BYTES: usize = 800 << 20;
 
-#[derive(Clone, Debug, thiserror::Error)]
+/// Why a request failed.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum ApiError {
+    /// The server answered with an error.
     #[error("{}", if *code == 401 { "the server refused the credentials (401 Unauthorized)" } else { message })]
     Status { code: u16, message: String, retry_after: Duration },
     /// The request may or may not have arrived.
     #[error("{0}")]
     Transport(String),
+    /// The request was called off before it was sent, or an extender turned it down. It certainly had no effect.
+    #[error("{0}")]
+    Refusal(String),
 }
 
 impl ApiError {
+    /// The HTTP status, if the server answered with one.
     pub fn code(&self) -> Option<u16> {
         if let Self::Status { code, .. } = self { Some(*code) } else { None }
     }
 
+    /// Whether the same request may succeed later.
     pub fn is_transient(&self) -> bool {
-        self.code().is_none_or(|code| matches!(code, 401 | 429 | 500..))
+        match self {
+            Self::Status { code, .. } => matches!(code, 401 | 429 | 500..),
+            Self::Transport(_) => true,
+            Self::Refusal(_) => false,
+        }
     }
 
     /// Whether a write may have happened, or may yet happen, in spite of the error.
     pub(super) fn leaves_doubt(&self) -> bool {
-        // Admission comes before the write, although its failure is a 500.
-        self.code().is_none_or(|code| code >= 500) && !self.to_string().contains("failed calling webhook")
+        match self {
+            // Admission comes before the write, although its failure is a 500.
+            Self::Status { code, message, .. } => *code >= 500 && !message.contains("failed calling webhook"),
+            Self::Transport(_) => true,
+            Self::Refusal(_) => false,
+        }
     }
 
     pub(super) fn retry_after(&self) -> Duration {
         if let Self::Status { retry_after, .. } = self { *retry_after } else { Duration::ZERO }
     }
 
-    /// A failure that was decided here rather than by the server, and is as final as a refusal.
     pub(super) fn refusal(message: impl Into<String>) -> Self {
-        Self::Status { code: 412, message: message.into(), retry_after: Duration::ZERO }
+        Self::Refusal(message.into())
     }
 
     pub(super) fn unreadable(error: serde_json::Error) -> Self {

@@ -56,6 +56,7 @@ impl Complaints {
     pub(crate) fn report(&self, doing: &str, error: &ApiError) {
         // An outage or a bad credential fails every request alike, so one line serves for all.
         let topic = match error.code() {
+            None if matches!(error, ApiError::Refusal(_)) => format!("{doing} refused"),
             None | Some(401 | 429 | 503) => format!("{:?}", error.code()),
             Some(code) => format!("{doing} {code}"),
         };

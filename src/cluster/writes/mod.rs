@@ -1,37 +1,54 @@
-//! Carries out the engine's actions. Binds go first; conditions and Events yield to them without starving.
+//! Carries out the engine's actions, and reports their outcomes.
+//!
+//! [`Writer::perform`] is the way in. Each action becomes a task, or an entry in a backlog:
+//!
+//! | Module | Writes | Bounded by |
+//! |---|---|---|
+//! | [`binder`] | Bindings | The [`window`] |
+//! | [`claims`] | Volumes and claims, in the order that [`turns`] keeps | The window, or [`MAX_REMOVALS`] to undo |
+//! | [`evictor`] | The marking and deletion of victims | [`MAX_REMOVALS`] |
+//! | [`statuses`] | Conditions and nominations | One entry for each pod |
+//! | [`events`] | Events | A backlog that drops when it is full |
+//!
+//! All but Events go through [`delivery`], which decides when to retry and what a lost reply means. Bindings go
+//! first: statuses and Events slow down while the window is busy, but never stop.
 
 mod binder;
 mod claims;
+mod delivery;
 mod events;
 mod evictor;
 mod pace;
+mod recalls;
 mod statuses;
 mod turns;
 mod window;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, mpsc};
 
-use super::{Api, Complaints, Extenders, Input};
+use super::{Api, ApiError, Complaints, Extenders, Input, paths};
 use crate::engine::{Action, Outcome};
-use crate::model::{Str, printable};
+use crate::model::{Kind, Object, Pod, Str, printable};
 use crate::telemetry::Metrics;
-use binder::Recalls;
 use events::{Events, Note};
 pub use pace::Pace;
+use recalls::Recalls;
 use statuses::Statuses;
 use turns::Turns;
-use window::Window;
+use window::{Destination, Window};
 
-/// Evictions and releases of claims under way at once.
-const MAX_CHORES: usize = 32;
+/// How many evictions and releases of claims may be under way at once.
+const MAX_REMOVALS: usize = 32;
 
+/// Makes all of the scheduler's writes but the lease's. The engine's thread calls it, and never waits for it.
 pub struct Writer {
     api: Arc<Api>,
     runtime: Handle,
+    /// The engine's inbox, for outcomes.
     inputs: mpsc::Sender<Input>,
     extenders: Extenders,
     metrics: Arc<Metrics>,
@@ -40,7 +57,7 @@ pub struct Writer {
     pub pace: Arc<Pace>,
     recalls: Recalls,
     turns: Arc<Turns>,
-    chores: Semaphore,
+    removals: Semaphore,
     events: Events,
     statuses: Statuses,
 }
@@ -48,6 +65,11 @@ pub struct Writer {
 /// The API's MicroTime, which needs exactly six decimals.
 pub(super) fn micro_time() -> String {
     format!("{:.6}", jiff::Timestamp::now())
+}
+
+/// Locks a mutex even if a thread panicked while it held it, so that one panic does not spread to every write.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Writer {
@@ -74,7 +96,7 @@ impl Writer {
             statuses: Statuses::new(&metrics),
             metrics,
             complaints,
-            chores: Semaphore::new(MAX_CHORES),
+            removals: Semaphore::new(MAX_REMOVALS),
         }
     }
 
@@ -85,13 +107,16 @@ impl Writer {
         tokio::join!(connect, self.write_events(), self.write_statuses());
     }
 
+    /// Whether no write is waiting or under way.
     pub fn is_idle(&self) -> bool {
         self.window.is_idle()
-            && self.events.backlog.get() + self.statuses.backlog.get() == 0
-            && self.chores.available_permits() == MAX_CHORES
+            && self.events.is_idle()
+            && self.statuses.is_idle()
+            && self.removals.available_permits() == MAX_REMOVALS
     }
 
-    /// Waits for binds in flight, then for what trails them.
+    /// Returns when all writes have ended. The writer must be idle twice in a row, because the engine may be about
+    /// to answer an outcome with another write.
     pub async fn drain(&self) {
         let mut quiet = 0;
         while quiet < 2 {
@@ -100,6 +125,7 @@ impl Writer {
         }
     }
 
+    /// Queues an Event that is not about a pod.
     pub fn post_event(&self, path: String, event: serde_json::Value) {
         self.events.push(events::Job::Whole { path, event });
     }
@@ -109,54 +135,81 @@ impl Writer {
         let _ = self.inputs.send(Input::Outcome(Box::new(outcome))).await;
     }
 
+    /// The pod as the server has it now, or `None` if it has gone or been replaced.
+    async fn read_pod(&self, pod: &Pod) -> Result<Option<Arc<Pod>>, ApiError> {
+        let json = match self.api.get(&paths::object(Kind::Pod, &pod.key)).await {
+            Err(error) if error.code() == Some(404) => return Ok(None),
+            reply => reply?,
+        };
+        let object = match Object::from_value(Kind::Pod, &json) {
+            Ok(object) => Some(object),
+            Err(cause) => Object::salvage_pod(&json, &cause),
+        };
+        match object {
+            Some(Object::Pod(current)) if current.uid == pod.uid => Ok(Some(current)),
+            Some(Object::Pod(_)) => Ok(None),
+            _ => Err(ApiError::Transport("the reply is not a pod".into())),
+        }
+    }
+
+    /// Starts an action, and returns at once. Places and turns are taken here and not in the tasks, so that they
+    /// follow the order of the actions.
     pub fn perform(self: &Arc<Self>, action: Action) {
         let this = Arc::clone(self);
-        macro_rules! spawn {
-            ($task:expr) => {
-                drop(self.runtime.spawn(async move { $task.await }))
-            };
-        }
         match action {
             Action::Bind(placement) => {
                 self.statuses.cancel(&placement.pod);
-                self.recalls.expect(&placement.pod);
-                let place = self.window.enter(!self.extenders.binds(&placement.pod));
-                spawn!(place.during(this.bind(placement)));
+                self.recalls.begin(&placement.pod);
+                let is_delegated = self.extenders.binds(&placement.pod);
+                let place = self.window.enter(if is_delegated {
+                    Destination::Extender
+                } else {
+                    Destination::ApiServer
+                });
+                self.runtime.spawn(async move { place.during(this.bind(placement)).await });
             }
             Action::Recall(pod) => self.recalls.recall(&pod),
             Action::Prepare(placement) => {
-                let (place, turn) = (self.window.enter(true), self.turns.next(&placement.pod));
-                spawn!(place.during(turn.during(this.prepare(placement))));
+                let place = self.window.enter(Destination::ApiServer);
+                let turn = self.turns.next(&placement.pod);
+                self.runtime.spawn(async move { place.during(turn.during(this.prepare(placement))).await });
             }
             Action::Release(placement) => {
                 let turn = self.turns.next(&placement.pod);
-                spawn!(turn.during(this.release(&placement)));
+                self.runtime.spawn(async move { turn.during(this.release(&placement)).await });
             }
             Action::Deallocate { claim, pod } => {
                 let turn = self.turns.next(&pod);
-                spawn!(turn.during(this.deallocate(&claim, &pod)));
+                self.runtime.spawn(async move { turn.during(this.deallocate(&claim, &pod)).await });
             }
             Action::Evict { preemptor, profile, node, victims } => {
-                spawn!(this.evict(preemptor, profile, node, victims))
+                self.runtime.spawn(async move { this.evict(preemptor, profile, node, victims).await });
             }
-            Action::Consult { pod, question } => spawn!(async {
-                let answer = this.extenders.consult(&pod, question).await;
-                this.report(Outcome::Advised { pod, answer }).await;
-            }),
+            Action::Consult { pod, question } => {
+                self.runtime.spawn(async move {
+                    let answer = this.extenders.consult(&pod, question).await;
+                    this.report(Outcome::Advised { pod, answer }).await;
+                });
+            }
             Action::SetStatus { pod, status } => self.statuses.set(pod, status),
             Action::Failed { pod, profile, message } => {
                 tracing::debug!(pod = %pod.key, "not scheduled: {}", printable(&message));
-                self.events.record(pod, profile, Note::Failed(message));
+                self.events.record(&pod, profile, Note::Failed(message));
             }
             Action::Overcommitted { pod, profile, node, resource } => {
-                self.metrics.overcommits.inc();
-                let message = format!(
-                    "Node {node} has been given more {resource} than it has, by two schedulers at once or by a pod that named it"
-                );
-                self.complaints.say("overcommit".into(), || message.clone());
-                self.events.record(pod, profile, Note::Overcommitted(message));
+                self.warn_of_overcommit(&pod, profile, &node, &resource);
             }
+            // The driver counts these itself.
             Action::Attempted(_) => {}
         }
+    }
+
+    fn warn_of_overcommit(&self, pod: &Pod, profile: usize, node: &str, resource: &str) {
+        self.metrics.overcommits.inc();
+        let message = format!(
+            "Node {node} has been given more {resource} than it has, by two schedulers at once or by a pod that named it"
+        );
+        self.complaints.say("overcommit".into(), || message.clone());
+        self.events.record(pod, profile, Note::Overcommitted(message));
     }
 }

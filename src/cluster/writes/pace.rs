@@ -4,10 +4,11 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-/// As a share of a write's round trip, so that a fast server is never kept waiting.
+/// A pause is this fraction of a write's round trip, so that a fast server is never kept waiting.
 const PAUSES_IN_A_ROUND_TRIP: u32 = 8;
 const LONGEST_PAUSE: Duration = Duration::from_millis(8);
 
+/// The pauses that the two busy threads owe. Writes set them during a backlog, and each is taken at most once.
 #[derive(Default)]
 pub struct Pace {
     /// For the thread that talks to the API server, when it runs out of work.
@@ -30,8 +31,10 @@ impl Pace {
 }
 
 impl Pause {
+    /// Blocks the calling thread for the pause that it owes, if any.
     pub fn take(&self) {
-        if let micros @ 1.. = self.0.swap(0, Relaxed) {
+        let micros = self.0.swap(0, Relaxed);
+        if micros > 0 {
             std::thread::sleep(Duration::from_micros(micros));
         }
     }

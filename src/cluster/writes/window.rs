@@ -1,4 +1,5 @@
-//! The bound on binds in flight. The engine takes a pod only when there is room here.
+//! The bound on binds in flight. The engine takes a pod only when there is room here, so an urgent pod never waits
+//! behind thousands that have already been placed.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
@@ -13,12 +14,19 @@ use crate::cluster::Input;
 const LONGEST_STAY: Duration = Duration::from_secs(3);
 /// How many windows' worth of such binds may be outstanding.
 const OVERSTAY_FACTOR: usize = 16;
+/// A smaller window is filled by a handful of pods, which is no sign of a backlog.
+const SMALLEST_FOR_BACKLOG: usize = 8;
+/// How many statuses, and how many Events, may be in flight while binds leave the window mostly empty.
+const LESSER_WRITES_WHEN_QUIET: usize = 32;
 
+/// Counts the binds that are under way. The writes to a pod's claims count as a bind too.
 pub struct Window {
     size: usize,
+    /// Binds that hold a place.
     taken: AtomicUsize,
+    /// Binds that have not ended, including those that have overstayed and given up their place.
     unfinished: AtomicUsize,
-    /// Binds that an extender makes. It has its own bound.
+    /// Binds that an extender makes. They hold no place, because each extender has a bound of its own.
     delegated: AtomicUsize,
     /// The hard bound. Pods that come back from an extender or a wait for volumes do not ask for room first.
     sending: Semaphore,
@@ -26,24 +34,42 @@ pub struct Window {
     /// Replies come in bursts, which empty the window for a moment although pods are still queued for it.
     has_backlog: AtomicBool,
     inputs: mpsc::Sender<Input>,
+    /// Shows `taken`.
     gauge: IntGauge,
 }
 
-pub struct Place {
+/// Where a bind is sent.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Destination {
+    ApiServer,
+    Extender,
+}
+
+/// One bind's share of the window. It is given back only by [`Place::during`].
+#[must_use]
+pub(super) struct Place {
     window: Arc<Window>,
-    is_ours: bool,
+    destination: Destination,
 }
 
 impl Window {
-    pub fn new(size: usize, inputs: mpsc::Sender<Input>, gauge: IntGauge) -> Self {
-        let [taken, unfinished, delegated] = [0; 3].map(AtomicUsize::new);
-        let sending = Semaphore::new(size * OVERSTAY_FACTOR);
-        let [is_engine_waiting, has_backlog] = [false; 2].map(AtomicBool::new);
-        Self { size, taken, unfinished, delegated, sending, is_engine_waiting, has_backlog, inputs, gauge }
+    pub(super) fn new(size: usize, inputs: mpsc::Sender<Input>, gauge: IntGauge) -> Self {
+        Self {
+            size,
+            taken: AtomicUsize::new(0),
+            unfinished: AtomicUsize::new(0),
+            delegated: AtomicUsize::new(0),
+            sending: Semaphore::new(size * OVERSTAY_FACTOR),
+            is_engine_waiting: AtomicBool::new(false),
+            has_backlog: AtomicBool::new(false),
+            inputs,
+            gauge,
+        }
     }
 
-    /// After a false answer, the engine is nudged once there is room.
+    /// Whether the engine may take another pod. After a false answer, it is nudged once there is room.
     pub fn has_room(&self) -> bool {
+        // The flag is raised before the counts are read, so that a bind which ends in between still nudges.
         self.is_engine_waiting.store(true, SeqCst);
         let has_room =
             self.taken.load(SeqCst) < self.size && self.unfinished.load(SeqCst) < self.size * OVERSTAY_FACTOR;
@@ -53,33 +79,41 @@ impl Window {
 
     /// A backlog begins when pods find the window full, and ends when none is left to try.
     pub fn note_demand(&self, has_pods: bool) {
-        if !has_pods || self.taken.load(SeqCst) >= self.size {
-            self.has_backlog.store(has_pods, SeqCst);
+        if !has_pods {
+            self.has_backlog.store(false, SeqCst);
+        } else if self.taken.load(SeqCst) >= self.size {
+            self.has_backlog.store(true, SeqCst);
         }
     }
 
-    /// Whether pods are waiting for room, or were a moment ago.
-    pub fn is_full(&self) -> bool {
-        self.size >= 8 && (self.has_backlog.load(SeqCst) || self.taken.load(SeqCst) * 2 > self.size)
+    /// Whether pods are waiting for room, or more than half of the places are taken.
+    pub(super) fn is_busy(&self) -> bool {
+        self.size >= SMALLEST_FOR_BACKLOG
+            && (self.has_backlog.load(SeqCst) || self.taken.load(SeqCst) * 2 > self.size)
     }
 
-    pub fn is_idle(&self) -> bool {
+    pub(super) fn is_idle(&self) -> bool {
         self.unfinished.load(SeqCst) + self.delegated.load(SeqCst) == 0
     }
 
-    /// How many writes of one lesser kind may be in flight now.
-    pub fn spare(&self) -> usize {
-        if self.has_backlog.load(SeqCst) || self.taken.load(SeqCst) * 4 > self.size { 1 } else { 32 }
+    /// How many statuses, or how many Events, may be in flight now without slowing the binds.
+    pub(super) fn lesser_writes(&self) -> usize {
+        let has_binds = self.has_backlog.load(SeqCst) || self.taken.load(SeqCst) * 4 > self.size;
+        if has_binds { 1 } else { LESSER_WRITES_WHEN_QUIET }
     }
 
-    pub fn enter(self: &Arc<Self>, is_ours: bool) -> Place {
-        if is_ours {
-            self.unfinished.fetch_add(1, SeqCst);
-            self.gauge.set(self.taken.fetch_add(1, SeqCst) as i64 + 1);
-        } else {
-            self.delegated.fetch_add(1, SeqCst);
+    /// Counts a bind at once, whether or not there is room, so that the engine's next question sees it.
+    pub(super) fn enter(self: &Arc<Self>, destination: Destination) -> Place {
+        match destination {
+            Destination::ApiServer => {
+                self.unfinished.fetch_add(1, SeqCst);
+                self.gauge.set(self.taken.fetch_add(1, SeqCst) as i64 + 1);
+            }
+            Destination::Extender => {
+                self.delegated.fetch_add(1, SeqCst);
+            }
         }
-        Place { window: Arc::clone(self), is_ours }
+        Place { window: Arc::clone(self), destination }
     }
 
     fn leave(&self, counter: &AtomicUsize) {
@@ -93,11 +127,13 @@ impl Window {
 }
 
 impl Place {
+    /// Does the work to its end. The place is given back then, or after [`LONGEST_STAY`] if that comes first.
     pub async fn during(self, work: impl Future<Output = ()>) {
         let window = &self.window;
-        if !self.is_ours {
+        if self.destination == Destination::Extender {
             work.await;
-            return window.leave(&window.delegated);
+            window.leave(&window.delegated);
+            return;
         }
         let _permit = window.sending.acquire().await;
         let mut work = std::pin::pin!(work);
@@ -118,15 +154,15 @@ mod tests {
     async fn lesser_writes_give_way_until_the_backlog_ends() {
         let window = Arc::new(Window::new(8, mpsc::channel(1).0, IntGauge::new("taken", "taken").unwrap()));
         window.note_demand(true);
-        assert_eq!((window.spare(), window.is_full()), (32, false));
-        let places: Vec<_> = (0..8).map(|_| window.enter(true)).collect();
+        assert_eq!((window.lesser_writes(), window.is_busy()), (32, false));
+        let places: Vec<_> = (0..8).map(|_| window.enter(Destination::ApiServer)).collect();
         window.note_demand(true);
         for place in places {
             place.during(async {}).await;
         }
         window.note_demand(true);
-        assert_eq!((window.spare(), window.is_full()), (1, true));
+        assert_eq!((window.lesser_writes(), window.is_busy()), (1, true));
         window.note_demand(false);
-        assert_eq!((window.spare(), window.is_full()), (32, false));
+        assert_eq!((window.lesser_writes(), window.is_busy()), (32, false));
     }
 }

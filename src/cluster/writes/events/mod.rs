@@ -4,7 +4,7 @@
 mod backlog;
 mod event;
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
@@ -15,7 +15,7 @@ use serde::Serialize;
 use serde_json::json;
 use tokio::sync::Notify;
 
-use super::Writer;
+use super::{Writer, lock};
 use crate::cluster::retry::patiently;
 use crate::cluster::{ApiError, hostname};
 use crate::model::{Pod, Str};
@@ -25,46 +25,68 @@ use backlog::{Backlog, Full};
 pub use event::Note;
 use event::{Event, Reporter, Series};
 
+/// How often one request is sent before its Event is dropped.
 const TRIES: u32 = 12;
 /// The wait between Events while pods are waiting to be bound.
 const YIELD_TO_BINDS: Duration = Duration::from_millis(100);
 /// With more Events than this waiting, their replies are gathered into batches.
-const LONG_BACKLOG: i64 = 64;
+const LONG_BACKLOG: usize = 64;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 
 /// The Events that have yet to be written. Any thread may add to them.
 pub struct Events {
-    waiting: Mutex<Backlog>,
+    unwritten: Mutex<Unwritten>,
     arrived: Notify,
     /// By profile.
     reporters: Vec<Reporter>,
     dropped: IntCounter,
-    /// Counts the Events that are waiting or being written.
-    pub backlog: IntGauge,
+    /// Shows [`Unwritten::len`].
+    gauge: IntGauge,
+}
+
+/// The Events that are waiting, and a count of those that are being written.
+#[derive(Default)]
+struct Unwritten {
+    waiting: Backlog,
+    in_flight: usize,
+}
+
+impl Unwritten {
+    fn len(&self) -> usize {
+        self.waiting.len() + self.in_flight
+    }
 }
 
 impl Events {
     pub fn new(metrics: &Metrics, profiles: &[Str]) -> Self {
         Self {
-            waiting: Mutex::default(),
+            unwritten: Mutex::default(),
             arrived: Notify::new(),
             reporters: profiles.iter().map(|profile| Reporter::new(profile, &hostname())).collect(),
             dropped: metrics.events_dropped.clone(),
-            backlog: metrics.write_backlog.with_label_values(&["events"]),
+            gauge: metrics.write_backlog.with_label_values(&["events"]),
         }
     }
 
     /// Changes the backlog, and keeps its gauge in step.
-    fn change<T>(&self, change: impl FnOnce(&mut Backlog) -> T) -> T {
-        let mut waiting = self.waiting.lock().unwrap_or_else(PoisonError::into_inner);
-        let before = waiting.len();
-        let result = change(&mut waiting);
-        self.backlog.add(waiting.len() as i64 - before as i64);
+    fn change<T>(&self, change: impl FnOnce(&mut Unwritten) -> T) -> T {
+        let mut unwritten = lock(&self.unwritten);
+        let result = change(&mut unwritten);
+        self.gauge.set(unwritten.len() as i64);
         result
     }
 
+    /// How many Events are waiting or being written.
+    fn len(&self) -> usize {
+        lock(&self.unwritten).len()
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.len() == 0
+    }
+
     fn add(&self, add: impl FnOnce(&mut Backlog) -> Result<(), Full>) {
-        match self.change(add) {
+        match self.change(|unwritten| add(&mut unwritten.waiting)) {
             Ok(()) => self.arrived.notify_one(),
             Err(Full) => self.dropped.inc(),
         }
@@ -74,18 +96,26 @@ impl Events {
         self.add(|waiting| waiting.push(job));
     }
 
-    pub fn record(&self, pod: Arc<Pod>, profile: usize, note: Note) {
-        let event = Event::new(&pod, profile, note, jiff::Timestamp::now());
+    pub fn record(&self, pod: &Pod, profile: usize, note: Note) {
+        let event = Event::new(pod, profile, note, jiff::Timestamp::now());
         self.add(|waiting| waiting.record(event, Instant::now()));
     }
 
-    /// The job stays in the gauge until its write has ended.
-    fn next(&self) -> Option<Job> {
-        self.waiting.lock().unwrap_or_else(PoisonError::into_inner).pop(Instant::now())
+    /// The next job. The caller must call [`Self::finish`] when its write has ended.
+    fn start_next(&self) -> Option<Job> {
+        self.change(|unwritten| {
+            let job = unwritten.waiting.pop(Instant::now())?;
+            unwritten.in_flight += 1;
+            Some(job)
+        })
+    }
+
+    fn finish(&self) {
+        self.change(|unwritten| unwritten.in_flight -= 1);
     }
 
     fn sweep(&self) {
-        let dropped = self.change(|waiting| waiting.sweep(Instant::now()));
+        let dropped = self.change(|unwritten| unwritten.waiting.sweep(Instant::now()));
         self.dropped.inc_by(dropped as u64);
     }
 }
@@ -96,8 +126,8 @@ impl Writer {
         let mut running = FuturesUnordered::new();
         let mut sweeps = tokio::time::interval(SWEEP_INTERVAL);
         loop {
-            while running.len() < self.window.spare()
-                && let Some(job) = self.events.next()
+            while running.len() < self.window.lesser_writes()
+                && let Some(job) = self.events.start_next()
             {
                 running.push(self.write_event(job));
             }
@@ -105,7 +135,7 @@ impl Writer {
             tokio::select! {
                 biased;
                 _ = sweeps.tick() => self.events.sweep(),
-                Some(()) = running.next() => self.events.backlog.dec(),
+                Some(()) = running.next() => self.events.finish(),
                 () = self.events.arrived.notified() => {}
             }
         }
@@ -125,9 +155,9 @@ impl Writer {
             self.events.dropped.inc();
             self.complaints.report("write Events", &error);
         }
-        if self.window.is_full() {
+        if self.window.is_busy() {
             tokio::time::sleep(YIELD_TO_BINDS).await;
-        } else if self.events.backlog.get() > LONG_BACKLOG && self.window.is_idle() {
+        } else if self.events.len() > LONG_BACKLOG && self.window.is_idle() {
             // Half as many are under way as binds would be, so it takes twice the pause to gather a batch.
             self.pace.note_backlog(start.elapsed() * 2);
         }
