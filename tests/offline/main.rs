@@ -15,6 +15,7 @@ mod nulls;
 mod parsers;
 mod properties;
 mod queue;
+mod recorded;
 mod rules;
 mod simulate;
 mod twin;

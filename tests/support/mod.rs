@@ -43,3 +43,15 @@ pub fn until(what: &str, mut check: impl FnMut() -> bool) {
 pub fn pause(milliseconds: u64) {
     std::thread::sleep(Duration::from_millis(milliseconds));
 }
+
+/// One of kube-scheduler's messages, without the words that kube-berth leaves out.
+pub fn without_filler(message: &str) -> String {
+    let fillers = [
+        " no new claims to deallocate,",
+        " still not schedulable,",
+        " no new claims to deallocate",
+        " still not schedulable",
+    ];
+    let message = fillers.iter().fold(message.to_owned(), |message, filler| message.replace(filler, ""));
+    message.strip_suffix(". not found").map_or(message.clone(), |rest| format!("{rest}."))
+}

@@ -6,9 +6,9 @@ use std::io::{BufRead, BufReader};
 
 use serde_json::Value;
 
-use crate::support::eventually;
 use crate::support::plane::Plane;
 use crate::support::process::Process;
+use crate::support::{eventually, without_filler};
 
 #[derive(Debug, Default)]
 pub struct Decision {
@@ -31,18 +31,6 @@ fn field(line: &str, name: &str) -> Option<String> {
     let rest = line.split_once(&format!(" {name}="))?.1;
     let value: Value = serde_json::Deserializer::from_str(rest).into_iter().next()?.ok()?;
     Some(value.as_str().map_or(value.to_string(), str::to_owned))
-}
-
-/// Leaves out what DynamicResources says when it has nothing to say.
-fn without_filler(message: &str) -> String {
-    let fillers = [
-        " no new claims to deallocate,",
-        " still not schedulable,",
-        " no new claims to deallocate",
-        " still not schedulable",
-    ];
-    let message = fillers.iter().fold(message.to_owned(), |message, filler| message.replace(filler, ""));
-    message.strip_suffix(". not found").map_or(message.clone(), |rest| format!("{rest}."))
 }
 
 impl Oracle {
