@@ -2,25 +2,25 @@
 
 mod access;
 mod certificates;
+mod listener;
 mod routes;
 mod tls;
 
 use std::convert::Infallible;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use rustls::pki_types::CertificateDer;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, TcpSocket};
+use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 pub use access::{Access, AccessSettings};
+pub use listener::listen;
 pub use routes::Routes;
 pub use tls::{Tls, TlsSettings};
 
@@ -35,17 +35,6 @@ pub struct Server {
     /// Absent for plain HTTP.
     pub secure: Option<(Tls, Access)>,
     pub max_streams: u32,
-}
-
-pub fn listen(address: SocketAddr, shares_port: bool) -> anyhow::Result<TcpListener> {
-    let open = || {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-        socket.set_reuseaddr(true)?;
-        socket.set_reuseport(shares_port)?;
-        socket.bind(address)?;
-        socket.listen(1024)
-    };
-    open().with_context(|| format!("cannot listen on {address}"))
 }
 
 impl Server {
