@@ -132,7 +132,7 @@ impl Inputs {
         let is_live =
             self.live || self.files.is_empty() || source.kubeconfig.is_some() || source.context.is_some();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let mut api = is_live.then(|| runtime.block_on(Api::connect(&source))).transpose()?;
+        let mut api = is_live.then(|| runtime.block_on(Api::connect_to_read(&source))).transpose()?;
         let namespace = self
             .namespace
             .clone()
@@ -141,7 +141,7 @@ impl Inputs {
         let mut inventory = Inventory::new(&namespace);
         let last_file = self.read_files(&mut inventory)?;
         if api.is_none() && !inventory.has_nodes() {
-            api = runtime.block_on(Api::connect(&source)).ok();
+            api = runtime.block_on(Api::connect_to_read(&source)).ok();
             api.iter().for_each(|api| {
                 remark(&format!(
                     "The files have no nodes, so they are laid over the cluster at {}.",

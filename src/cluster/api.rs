@@ -1,5 +1,6 @@
 //! Requests to one server, each with a deadline and none repeated silently.
 
+use std::io::Read;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -7,18 +8,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use arc_swap::ArcSwap;
-use base64::prelude::{BASE64_STANDARD, Engine as _};
 use bytes::Bytes;
+use flate2::read::MultiGzDecoder;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use http::{HeaderValue, Method, Request, Response, header};
 use http_body_util::{BodyExt, Full, Limited};
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use serde_json::Value;
 use tower::ServiceExt;
 
 use super::clock;
-use super::connection::{Reply, Source, Transport, transport};
+use super::connection::{Endpoint, Found, Reply, Source, Transport, transport};
 use crate::config::{ClientConnection, Extender};
 use crate::telemetry::Metrics;
 
@@ -76,7 +75,7 @@ impl ApiError {
         Self::Refusal(message.into())
     }
 
-    pub(super) fn unreadable(error: serde_json::Error) -> Self {
+    pub(super) fn unreadable(error: impl std::fmt::Display) -> Self {
         Self::Transport(format!("the reply could not be read: {error}"))
     }
 }
@@ -95,11 +94,31 @@ impl Fence {
     }
 }
 
+/// Where a client's settings came from, so that it can read them again when they stop working.
+#[derive(Clone)]
+enum Origin {
+    Cluster(Source),
+    Extender(Box<Extender>),
+}
+
+impl Origin {
+    /// Reads files, and so may block.
+    fn load(&self) -> anyhow::Result<Transport> {
+        transport(match self {
+            Self::Cluster(source) => source.load()?.endpoint,
+            Self::Extender(settings) => Endpoint::of_extender(settings)?,
+        })
+    }
+}
+
 pub struct Api {
-    /// `None` for a server whose settings cannot change.
-    source: Option<Source>,
+    /// `None` if the transport was handed in ready made.
+    origin: Option<Origin>,
     transport: ArcSwap<Transport>,
     last_reconnect: tokio::sync::Mutex<Instant>,
+    /// The proxy's address, for error messages.
+    proxy: Option<String>,
+    asks_for_gzip: bool,
     pub server: String,
     pub default_namespace: String,
     pub timeout: Duration,
@@ -116,51 +135,56 @@ fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
         .unwrap_or_default()
 }
 
+fn gunzip(compressed: &[u8], limit: usize) -> std::io::Result<Bytes> {
+    let mut plain = Vec::new();
+    MultiGzDecoder::new(compressed).take(limit as u64 + 1).read_to_end(&mut plain)?;
+    if plain.len() > limit {
+        return Err(std::io::Error::other("it is too large"));
+    }
+    Ok(plain.into())
+}
+
 impl Api {
+    /// A client for the scheduler. It checks the settings but contacts nobody, so a server or a credential
+    /// plugin that is not ready yet only fails requests, which are tried again.
     pub async fn connect(source: &Source) -> anyhow::Result<Self> {
-        Ok(Self { source: Some(source.clone()), ..Self::from_config(&source.load().await?)? })
+        Self::for_cluster(source.load()?)
+    }
+
+    /// A client for a command that lists the cluster once, often from far away. It asks for gzip, which the
+    /// scheduler does not, since beside the API server compression only costs CPU. It cannot watch.
+    pub(crate) async fn connect_to_read(source: &Source) -> anyhow::Result<Self> {
+        let found = source.load()?;
+        found.endpoint.log_in().await?;
+        let asks_for_gzip = found.endpoint.allows_compression;
+        Ok(Self { asks_for_gzip, ..Self::for_cluster(found)? })
+    }
+
+    fn for_cluster(found: Found) -> anyhow::Result<Self> {
+        let api = Self::for_endpoint(found.endpoint, Origin::Cluster(found.source))?;
+        Ok(Self { default_namespace: found.namespace, ..api })
     }
 
     /// A client whose paths are relative to the extender's `urlPrefix`.
     pub(super) fn for_extender(settings: &Extender) -> anyhow::Result<Self> {
-        let mut config = kube::Config::new(
-            settings.url_prefix.trim_end_matches('/').parse().context("urlPrefix is not a URL")?,
-        );
-        let tls = settings.tls_config.clone().unwrap_or_default();
-        let authority = match (&tls.ca_data, &tls.ca_file) {
-            (Some(data), _) => Some(BASE64_STANDARD.decode(data).context("tlsConfig.caData is not base64")?),
-            (_, Some(path)) => Some(std::fs::read(path).with_context(|| format!("cannot read {path}"))?),
-            _ => None,
-        };
-        config.accept_invalid_certs = tls.insecure || (settings.enable_https && authority.is_none());
-        let roots = authority
-            .map(|pem| CertificateDer::pem_slice_iter(&pem).map(|der| der.map(|der| der.to_vec())).collect());
-        config.root_cert = roots.transpose().context("the CA in tlsConfig is not PEM")?;
-        if config.accept_invalid_certs || config.cluster_url.scheme_str() != Some("https") {
-            // The system's roots would go unused, and an image may have none.
-            config.root_cert.get_or_insert_default();
-        }
-        config.tls_server_name = tls.server_name;
-        let identity = &mut config.auth_info;
-        (identity.client_certificate, identity.client_certificate_data) = (tls.cert_file, tls.cert_data);
-        (identity.client_key, identity.client_key_data) = (tls.key_file, tls.key_data.map(Into::into));
-        Self::from_config(&config)
+        Self::for_endpoint(Endpoint::of_extender(settings)?, Origin::Extender(Box::new(settings.clone())))
     }
 
-    fn from_config(config: &kube::Config) -> anyhow::Result<Self> {
-        let url = &config.cluster_url;
-        let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
-        let server =
-            format!("{}://{}{port}", url.scheme_str().unwrap_or("https"), url.host().unwrap_or_default());
-        let transport = transport(config).with_context(|| format!("cannot set up a client for {server}"))?;
-        Ok(Self { default_namespace: config.default_namespace.clone(), ..Self::over(transport, server) })
+    fn for_endpoint(endpoint: Endpoint, origin: Origin) -> anyhow::Result<Self> {
+        let server = endpoint.server();
+        let proxy = endpoint.proxy();
+        let transport =
+            transport(endpoint).with_context(|| format!("cannot set up a client for {server}"))?;
+        Ok(Self { origin: Some(origin), proxy, ..Self::over(transport, server) })
     }
 
     pub fn over(transport: Transport, server: String) -> Self {
         Self {
-            source: None,
+            origin: None,
             transport: ArcSwap::from_pointee(transport),
             last_reconnect: Instant::now().into(),
+            proxy: None,
+            asks_for_gzip: false,
             server,
             default_namespace: String::new(),
             timeout: REQUEST_TIMEOUT,
@@ -176,20 +200,27 @@ impl Api {
         Some(Arc::new(RateLimiter::direct(Quota::with_period(period)?.allow_burst(burst))))
     }
 
-    /// Reads the credentials again and drops the pooled connections.
+    /// Reads the settings and credentials again, and leaves the old connections behind. If the files cannot be
+    /// used just now, perhaps because they are half written, the old settings stay.
     pub(super) async fn reconnect(&self) {
-        let (Some(source), Ok(mut last)) = (&self.source, self.last_reconnect.try_lock()) else { return };
-        if last.elapsed() > RECONNECT_INTERVAL {
-            *last = Instant::now();
-            let Ok(config) = source.load().await else { return };
-            if let Ok(Ok(fresh)) = tokio::task::spawn_blocking(move || transport(&config)).await {
-                self.transport.store(Arc::new(fresh));
-            }
+        let Some(origin) = &self.origin else { return };
+        // Many requests fail together, and one of them reconnects for all.
+        let Ok(mut last) = self.last_reconnect.try_lock() else { return };
+        if last.elapsed() <= RECONNECT_INTERVAL {
+            return;
+        }
+        *last = Instant::now();
+        let origin = origin.clone();
+        if let Ok(Ok(fresh)) = tokio::task::spawn_blocking(move || origin.load()).await {
+            self.transport.store(Arc::new(fresh));
         }
     }
 
+    /// The error for a request or a reply that broke off on the way.
     pub(super) fn lost(&self, error: &(dyn std::error::Error + 'static)) -> ApiError {
-        ApiError::Transport(format!("no answer from {}: {}", self.server, root_cause(error)))
+        let route =
+            self.proxy.as_ref().map(|proxy| format!(" through the proxy {proxy}")).unwrap_or_default();
+        ApiError::Transport(format!("no answer from {}{route}: {}", self.server, root_cause(error)))
     }
 
     fn host(&self) -> &str {
@@ -223,7 +254,7 @@ impl Api {
         if method != Method::GET && self.fence.as_ref().is_some_and(|fence| !fence.is_open()) {
             return Err(ApiError::refusal("this process no longer holds the lease"));
         }
-        let request = Request::builder()
+        let mut request = Request::builder()
             .method(method.clone())
             .uri(path)
             .header(header::USER_AGENT, HeaderValue::from_static(USER_AGENT))
@@ -231,6 +262,9 @@ impl Api {
             .header(header::CONTENT_TYPE, HeaderValue::from_static(content_type))
             .body(Full::from(body))
             .map_err(|error| ApiError::refusal(error.to_string()))?;
+        if self.asks_for_gzip {
+            request.headers_mut().insert(header::ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
+        }
         let call = Transport::clone(&self.transport.load()).oneshot(request);
         let reply = tokio::time::timeout(self.timeout, call).await.unwrap_or_else(|late| Err(late.into()));
         if let Some(metrics) = &self.metrics {
@@ -257,10 +291,16 @@ impl Api {
         let status = reply.status();
         let seconds =
             reply.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-        let body: Value =
-            serde_json::from_slice(&self.read(reply).await.unwrap_or_default()).unwrap_or_default();
-        let message =
-            body["message"].as_str().map_or_else(|| format!("the server answered {status}"), str::to_owned);
+        let body = self.read(reply).await.unwrap_or_default();
+        let parsed: Value = serde_json::from_slice(&body).unwrap_or_default();
+        let message = if let Some(message) = parsed["message"].as_str() {
+            message.to_owned()
+        } else if body.starts_with(b"Client sent an HTTP request to an HTTPS server") {
+            // Go's servers say this, and an address without a scheme is the usual cause.
+            format!("{} expects HTTPS: start its address with https://", self.host())
+        } else {
+            format!("the server answered {status}")
+        };
         ApiError::Status {
             code: status.as_u16(),
             message,
@@ -268,11 +308,19 @@ impl Api {
         }
     }
 
+    /// The whole body, which has a deadline of its own.
     async fn read(&self, reply: Reply) -> Result<Bytes, ApiError> {
-        let body =
-            tokio::time::timeout(self.timeout, Limited::new(reply.into_body(), MAX_REPLY_BYTES).collect())
-                .await;
-        Ok(body.map_err(|late| self.lost(&late))?.map_err(|error| self.lost(&*error))?.to_bytes())
+        let is_gzip = reply.headers().get(header::CONTENT_ENCODING).is_some_and(|name| name == "gzip");
+        let collecting = Limited::new(reply.into_body(), MAX_REPLY_BYTES).collect();
+        let body = match tokio::time::timeout(self.timeout, collecting).await {
+            Ok(Ok(body)) => body.to_bytes(),
+            Ok(Err(error)) => return Err(self.lost(&*error)),
+            Err(late) => return Err(self.lost(&late)),
+        };
+        if is_gzip && self.asks_for_gzip {
+            return gunzip(&body, MAX_REPLY_BYTES).map_err(ApiError::unreadable);
+        }
+        Ok(body)
     }
 
     pub async fn get_bytes(&self, path: &str) -> Result<Bytes, ApiError> {
@@ -310,5 +358,20 @@ impl Api {
         serde_json::from_slice(&self.send(method, path, body).await?)
             .map(Value::Object)
             .map_err(ApiError::unreadable)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_compressed_reply_must_be_whole_and_within_the_limit() {
+        let mut compressed = Vec::new();
+        let mut encoder = flate2::read::GzEncoder::new(&[b'x'; 1000][..], flate2::Compression::fast());
+        encoder.read_to_end(&mut compressed).unwrap();
+        assert_eq!(gunzip(&compressed, 1000).unwrap(), &[b'x'; 1000][..]);
+        assert!(gunzip(&compressed, 999).is_err());
+        assert!(gunzip(&compressed[..compressed.len() - 4], 1000).is_err());
     }
 }

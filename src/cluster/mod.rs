@@ -14,6 +14,7 @@ mod retry;
 mod writes;
 
 pub use api::{Api, ApiError, Fence};
+pub(crate) use connection::{Identity, crypto_provider};
 pub use connection::{Reply, Source, Transport};
 pub(crate) use discovery::served_version;
 pub(crate) use driver::Driver;

@@ -4,20 +4,14 @@
 use std::sync::Arc;
 
 use rustls::client::danger::HandshakeSignatureValid;
-use rustls::crypto::{
-    CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature,
-};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{DigitallySignedStruct, DistinguishedName, Error, RootCertStore, SignatureScheme};
 
-/// The provider that kube builds in. A second one would make its client panic.
-#[expect(deprecated, reason = "it lacks post-quantum key exchange, which no client requires")]
-pub fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
-}
+use crate::cluster::crypto_provider;
 
 #[derive(Debug)]
 pub struct AnyClient(pub WebPkiSupportedAlgorithms);
@@ -70,7 +64,7 @@ impl Authority {
     pub fn from_pem(bundle: &[u8]) -> Option<Self> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(CertificateDer::pem_slice_iter(bundle).flatten());
-        WebPkiClientVerifier::builder_with_provider(roots.into(), provider()).build().ok().map(Self)
+        WebPkiClientVerifier::builder_with_provider(roots.into(), crypto_provider()).build().ok().map(Self)
     }
 
     /// The common name and the organisations of a certificate that this authority vouches for.

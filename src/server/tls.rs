@@ -9,12 +9,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use arc_swap::ArcSwap;
 use rustls::crypto::CryptoProvider;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ServerConfig, version};
 use tokio_rustls::TlsAcceptor;
 
-use super::certificates::{AnyClient, provider};
+use super::certificates::AnyClient;
+use crate::cluster::{Identity, crypto_provider};
 
 const RELOAD_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -51,7 +50,7 @@ fn read(files: &[PathBuf; 2]) -> Result<Pems> {
 
 impl TlsSettings {
     fn server_config(&self, [certificate, key]: &Pems) -> Result<ServerConfig> {
-        let mut provider = CryptoProvider::clone(&provider());
+        let mut provider = CryptoProvider::clone(&crypto_provider());
         // As in Go, the list does not apply to TLS 1.3.
         let is_listed = |name: String| {
             self.cipher_suites.iter().any(|listed| name == *listed || name == format!("{listed}_SHA256"))
@@ -65,14 +64,11 @@ impl TlsSettings {
             "--tls-cipher-suites names no ECDHE suite with AES-GCM or ChaCha20, and no other is implemented"
         );
         let versions = if self.needs_tls13 { &[&version::TLS13][..] } else { rustls::ALL_VERSIONS };
-        let chain = CertificateDer::pem_slice_iter(certificate)
-            .collect::<Result<_, _>>()
-            .context("the certificate is not PEM")?;
-        let key = PrivateKeyDer::from_pem_slice(key).ok().context("the key file holds no PEM private key")?;
+        let identity = Identity::from_pem(certificate, key)?;
         let verifier = Arc::new(AnyClient(provider.signature_verification_algorithms));
         let builder =
             ServerConfig::builder_with_provider(provider.into()).with_protocol_versions(versions)?;
-        let mut config = builder.with_client_cert_verifier(verifier).with_single_cert(chain, key)?;
+        let mut config = builder.with_client_cert_verifier(verifier).with_cert_resolver(identity.resolver());
         config.alpn_protocols =
             self.allows_http2.then(|| b"h2".to_vec()).into_iter().chain([b"http/1.1".to_vec()]).collect();
         Ok(config)

@@ -252,13 +252,7 @@ impl Flags {
     }
 
     pub(in crate::cli) fn source(&self, common: &Common, config: &Config) -> Result<Source> {
-        let server = self
-            .master
-            .as_ref()
-            .filter(|url| !url.is_empty())
-            .map(|url| url.parse())
-            .transpose()
-            .context("--master is not a URL")?;
+        let server = self.master.clone().filter(|url| !url.is_empty());
         let kubeconfig = path(&Some(config.document.client_connection.kubeconfig.clone()));
         Ok(Source { kubeconfig, context: common.context.clone(), server })
     }
