@@ -12,6 +12,8 @@ jobs:
     steps:
       - uses: actions/checkout@v7
       - run: rustup toolchain install 1.95 --component clippy,rustfmt && rustup default 1.95
+      - name: Let tests make network namespaces of their own
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - name: Lints, rustdoc and tests
         run: .ci/run
   kind:

@@ -5,6 +5,7 @@ mod support;
 
 mod autoscalers;
 mod claims;
+mod connecting;
 mod differential;
 mod events;
 mod everyday;
