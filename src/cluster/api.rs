@@ -23,9 +23,15 @@ use crate::telemetry::Metrics;
 
 const USER_AGENT: &str = concat!("kube-berth/", env!("CARGO_PKG_VERSION"));
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(35);
+/// A server that asks for a longer pause than this is tried again sooner.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(30);
+/// However many requests fail, the settings are read again no more often than this.
 const RECONNECT_INTERVAL: Duration = Duration::from_secs(1);
-/// A page of 500 of the largest objects that etcd accepts.
+/// A rate limit that is slower than one request in this time is raised to that.
+const LONGEST_RATE_PERIOD: Duration = Duration::from_secs(3600);
+/// kube-scheduler's default for `clientConnection.burst`.
+const DEFAULT_BURST: NonZeroU32 = NonZeroU32::new(100).unwrap();
+/// Enough for a page of 500 of the largest objects that etcd accepts.
 const MAX_REPLY_BYTES: usize = 800 << 20;
 
 /// Why a request failed.
@@ -80,7 +86,10 @@ impl ApiError {
     }
 }
 
-/// The time until which this process may write, in microseconds on [`clock`].
+/// Stops a process from writing once its lease may have passed to another.
+///
+/// It holds a deadline, in microseconds on [`clock`], which each renewal of the lease moves on. So it closes by
+/// itself, even if the process was frozen and has not yet noticed that it lost the lease. It starts closed.
 #[derive(Default)]
 pub struct Fence(AtomicU64);
 
@@ -111,6 +120,10 @@ impl Origin {
     }
 }
 
+/// A client for one API server or extender. Paths start at the server's address, and bodies are JSON.
+///
+/// A failed request is never sent again from here, since only the caller knows whether that is safe. After a 401
+/// or a broken connection the client reads its settings again, so that the caller's next try can succeed.
 pub struct Api {
     /// `None` if the transport was handed in ready made.
     origin: Option<Origin>,
@@ -119,11 +132,17 @@ pub struct Api {
     /// The proxy's address, for error messages.
     proxy: Option<String>,
     asks_for_gzip: bool,
-    pub server: String,
-    pub default_namespace: String,
-    pub timeout: Duration,
-    pub metrics: Option<Arc<Metrics>>,
-    pub limiter: Option<Arc<DefaultDirectRateLimiter>>,
+    /// Such as `https://10.0.0.1:6443`. It holds no credentials, so it may be logged.
+    pub(crate) server: String,
+    /// The namespace of the kubeconfig's context, or of the pod.
+    pub(crate) default_namespace: String,
+    /// The time allowed for a reply to begin, and then again for its body.
+    pub(crate) timeout: Duration,
+    /// Where requests are counted and timed, if anywhere.
+    pub(crate) metrics: Option<Arc<Metrics>>,
+    /// The limit on requests a second, if there is one.
+    pub(crate) limiter: Option<Arc<DefaultDirectRateLimiter>>,
+    /// If there is one, everything but a GET is refused while it is closed.
     pub fence: Option<Arc<Fence>>,
 }
 
@@ -178,6 +197,7 @@ impl Api {
         Ok(Self { origin: Some(origin), proxy, ..Self::over(transport, server) })
     }
 
+    /// A client that sends its requests through `transport`. `server` is only the name to use in messages.
     pub fn over(transport: Transport, server: String) -> Self {
         Self {
             origin: None,
@@ -194,10 +214,13 @@ impl Api {
         }
     }
 
-    pub fn limiter_for(connection: &ClientConnection) -> Option<Arc<DefaultDirectRateLimiter>> {
-        let period = Duration::try_from_secs_f32(connection.qps.recip()).ok()?.min(Duration::from_secs(3600));
-        let burst = NonZeroU32::new(connection.burst.unsigned_abs()).or(NonZeroU32::new(100))?;
-        Some(Arc::new(RateLimiter::direct(Quota::with_period(period)?.allow_burst(burst))))
+    /// The rate limit that the configuration asks for. There is none unless `qps` is positive.
+    pub(crate) fn limiter_for(connection: &ClientConnection) -> Option<Arc<DefaultDirectRateLimiter>> {
+        // The conversion fails for a rate of zero or less, whose period is infinite or negative.
+        let period = Duration::try_from_secs_f32(connection.qps.recip()).ok()?;
+        let burst = NonZeroU32::new(connection.burst.unsigned_abs()).unwrap_or(DEFAULT_BURST);
+        let quota = Quota::with_period(period.min(LONGEST_RATE_PERIOD))?.allow_burst(burst);
+        Some(Arc::new(RateLimiter::direct(quota)))
     }
 
     /// Reads the settings and credentials again, and leaves the old connections behind. If the files cannot be
@@ -223,6 +246,7 @@ impl Api {
         ApiError::Transport(format!("no answer from {}{route}: {}", self.server, root_cause(error)))
     }
 
+    /// The server without its scheme, as metrics label it.
     fn host(&self) -> &str {
         self.server.rsplit('/').next().unwrap_or_default()
     }
@@ -244,37 +268,38 @@ impl Api {
         self.request(Method::GET, path, Vec::new()).await
     }
 
-    async fn request(&self, method: Method, path: &str, body: Vec<u8>) -> Result<Reply, ApiError> {
-        let start = Instant::now();
+    fn build(&self, method: &Method, path: &str, body: Vec<u8>) -> http::Result<Request<Full<Bytes>>> {
         let content_type = if method == Method::PATCH {
             "application/strategic-merge-patch+json"
         } else {
             "application/json"
         };
-        if method != Method::GET && self.fence.as_ref().is_some_and(|fence| !fence.is_open()) {
-            return Err(ApiError::refusal("this process no longer holds the lease"));
-        }
         let mut request = Request::builder()
-            .method(method.clone())
+            .method(method)
             .uri(path)
             .header(header::USER_AGENT, HeaderValue::from_static(USER_AGENT))
             .header(header::ACCEPT, HeaderValue::from_static("application/json"))
-            .header(header::CONTENT_TYPE, HeaderValue::from_static(content_type))
-            .body(Full::from(body))
-            .map_err(|error| ApiError::refusal(error.to_string()))?;
+            .header(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
         if self.asks_for_gzip {
-            request.headers_mut().insert(header::ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
+            request = request.header(header::ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
         }
+        request.body(Full::from(body))
+    }
+
+    /// Sends one request, and turns any reply but a success into an error.
+    async fn request(&self, method: Method, path: &str, body: Vec<u8>) -> Result<Reply, ApiError> {
+        let start = Instant::now();
+        if method != Method::GET && self.fence.as_ref().is_some_and(|fence| !fence.is_open()) {
+            return Err(ApiError::refusal("this process no longer holds the lease"));
+        }
+        let request =
+            self.build(&method, path, body).map_err(|error| ApiError::refusal(error.to_string()))?;
         let call = Transport::clone(&self.transport.load()).oneshot(request);
         let reply = tokio::time::timeout(self.timeout, call).await.unwrap_or_else(|late| Err(late.into()));
         if let Some(metrics) = &self.metrics {
-            let status = reply.as_ref().map(Response::status).ok();
-            metrics.observe_request(
-                method.as_str(),
-                self.host(),
-                status.as_ref().map_or("<error>", |s| s.as_str()),
-                start.elapsed(),
-            );
+            let status = reply.as_ref().map(Response::status);
+            let code = status.as_ref().map_or("<error>", |status| status.as_str());
+            metrics.observe_request(method.as_str(), self.host(), code, start.elapsed());
         }
         let error = match reply {
             Ok(reply) if reply.status().is_success() => return Ok(reply),
@@ -287,6 +312,7 @@ impl Api {
         Err(error)
     }
 
+    /// The error for a reply whose status is not a success.
     async fn refused(&self, reply: Reply) -> ApiError {
         let status = reply.status();
         let seconds =
@@ -331,7 +357,7 @@ impl Api {
         serde_json::from_slice(&self.get_bytes(path).await?).map_err(ApiError::unreadable)
     }
 
-    /// A PATCH is a strategic merge.
+    /// Sends a body once the rate limit allows it, and returns that of the reply. A PATCH is a strategic merge.
     pub async fn send(
         &self,
         method: Method,
@@ -342,7 +368,7 @@ impl Api {
         self.send_now(method, path, body).await
     }
 
-    /// For a caller that has awaited its turn.
+    /// Like [`Self::send`], for a caller that has already been through [`Self::await_turn`].
     pub(super) async fn send_now(
         &self,
         method: Method,
@@ -353,7 +379,7 @@ impl Api {
         self.read(self.request(method, path, body).await?).await
     }
 
-    /// Like `send`, for a reply that will be read. It is always a JSON object.
+    /// Like [`Self::send`], but parses the reply. Anything but a JSON object is an error, so callers can index it.
     pub async fn exchange(&self, method: Method, path: &str, body: &Value) -> Result<Value, ApiError> {
         serde_json::from_slice(&self.send(method, path, body).await?)
             .map(Value::Object)

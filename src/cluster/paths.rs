@@ -4,14 +4,17 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::model::{Key, Kind};
 
+/// What must be escaped. Ordinary names hold only letters, digits, `-` and `.`, and so stay as they are.
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 
-pub fn escape(text: &str) -> impl std::fmt::Display {
+/// Makes text safe as one segment of a path, or as a value in a query.
+pub(super) fn escape(text: &str) -> impl std::fmt::Display {
     utf8_percent_encode(text, RESERVED)
 }
 
-/// `namespace` is empty for all namespaces, or for a kind that has none.
-pub fn collection(api_version: &str, namespace: &str, plural: &str) -> String {
+/// Such as `/apis/apps/v1/namespaces/default/deployments`. `namespace` is empty for all namespaces, or for a kind
+/// that has none.
+pub(super) fn collection(api_version: &str, namespace: &str, plural: &str) -> String {
     let root = if api_version == "v1" { "api" } else { "apis" };
     match namespace {
         "" => format!("/{root}/{api_version}/{plural}"),
@@ -19,6 +22,7 @@ pub fn collection(api_version: &str, namespace: &str, plural: &str) -> String {
     }
 }
 
-pub fn object(kind: Kind, key: &Key) -> String {
+/// Such as `/api/v1/namespaces/default/pods/web`.
+pub(super) fn object(kind: Kind, key: &Key) -> String {
     format!("{}/{}", collection(kind.api_version(), &key.namespace, kind.plural()), escape(&key.name))
 }

@@ -13,8 +13,10 @@ use rustls::{DigitallySignedStruct, DistinguishedName, Error, RootCertStore, Sig
 
 use crate::cluster::crypto_provider;
 
+/// Asks each client for a certificate, and lets the handshake go on with any or none. It checks only that the
+/// client holds the certificate's key. Whether the certificate counts for anything is up to an [`Authority`].
 #[derive(Debug)]
-pub struct AnyClient(pub WebPkiSupportedAlgorithms);
+pub(super) struct AnyClient(pub WebPkiSupportedAlgorithms);
 
 impl ClientCertVerifier for AnyClient {
     fn client_auth_mandatory(&self) -> bool {
@@ -57,7 +59,16 @@ impl ClientCertVerifier for AnyClient {
     }
 }
 
-pub struct Authority(Arc<dyn ClientCertVerifier>);
+/// A user, as a certificate names it.
+pub(super) struct Subject {
+    /// The common name.
+    pub name: String,
+    /// The organisations.
+    pub groups: Vec<String>,
+}
+
+/// A bundle of certificates that may vouch for clients.
+pub(super) struct Authority(Arc<dyn ClientCertVerifier>);
 
 impl Authority {
     /// `None` if the bundle holds no certificate.
@@ -67,19 +78,13 @@ impl Authority {
         WebPkiClientVerifier::builder_with_provider(roots.into(), crypto_provider()).build().ok().map(Self)
     }
 
-    /// The common name and the organisations of a certificate that this authority vouches for.
-    pub fn subject(&self, chain: &[CertificateDer<'_>]) -> Option<(String, Vec<String>)> {
+    /// The subject of a chain's first certificate, provided that this authority vouches for it.
+    pub fn subject(&self, chain: &[CertificateDer<'_>]) -> Option<Subject> {
         let (leaf, intermediates) = chain.split_first()?;
         self.0.verify_client_cert(leaf, intermediates, UnixTime::now()).ok()?;
         let (_, parsed) = x509_parser::parse_x509_certificate(leaf).ok()?;
-        let name = parsed.subject().iter_common_name().next()?.as_str().ok()?.to_owned();
-        Some((
-            name,
-            parsed
-                .subject()
-                .iter_organization()
-                .filter_map(|group| group.as_str().ok().map(str::to_owned))
-                .collect(),
-        ))
+        let name = parsed.subject().iter_common_name().next()?.as_str().ok()?;
+        let groups = parsed.subject().iter_organization().filter_map(|group| group.as_str().ok());
+        Some(Subject { name: name.into(), groups: groups.map(str::to_owned).collect() })
     }
 }

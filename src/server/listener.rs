@@ -13,7 +13,7 @@ const BACKLOG: u32 = 1024;
 ///
 /// As in Go, both `0.0.0.0` and `::` mean every address of both families. The kubelet probes a pod at its own
 /// address, so on an IPv6 cluster the default of `0.0.0.0` would otherwise fail every probe.
-pub fn listen(address: SocketAddr, shares_port: bool) -> anyhow::Result<TcpListener> {
+pub(crate) fn listen(address: SocketAddr, shares_port: bool) -> anyhow::Result<TcpListener> {
     let open = || {
         let (socket, local) = socket_for(address)?;
         socket.set_reuseaddr(true)?;

@@ -17,6 +17,15 @@ pub type Response = http::Response<Full<Bytes>>;
 const TEXT: &str = "text/plain; charset=utf-8";
 const EXPOSITION: &str = "text/plain; version=0.0.4; charset=utf-8";
 
+/// Which kind of port a request came to.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Port {
+    /// Anyone may call it, so it serves only probes and metrics that name no pod.
+    Plain,
+    /// The caller has passed the access check.
+    Secure,
+}
+
 pub struct Routes {
     pub health: Arc<Health>,
     pub metrics: Arc<Metrics>,
@@ -52,7 +61,8 @@ fn verdict(probe: &str, mut checks: Vec<Check>, query: &str) -> Response {
 
 impl Routes {
     /// Plain HTTP has no authentication, so it serves nothing that names a pod.
-    pub(super) async fn answer(&self, uri: &Uri, is_secure: bool) -> Response {
+    pub(super) async fn answer(&self, uri: &Uri, port: Port) -> Response {
+        let is_secure = port == Port::Secure;
         let not_found = || reply(StatusCode::NOT_FOUND, TEXT, "404 page not found\n".into());
         let path = uri.path().trim_start_matches('/');
         match path.split_once('/').unwrap_or((path, "")) {

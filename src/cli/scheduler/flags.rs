@@ -10,7 +10,7 @@ use crate::cli::{Common, Persona, path, switch};
 use crate::cluster::Source;
 use crate::config::{Config, GoDuration};
 use crate::model::Gates;
-use crate::server::{AccessSettings, TlsSettings};
+use crate::server::{AccessSettings, KeyPairFiles, TlsSettings};
 
 #[derive(Args)]
 pub struct Flags {
@@ -266,7 +266,7 @@ impl Serving {
         );
         Ok(TlsSettings {
             files: match (path(&self.tls_cert_file), path(&self.tls_private_key_file)) {
-                (Some(certificate), Some(key)) => Some([certificate, key]),
+                (Some(certificate), Some(key)) => Some(KeyPairFiles { certificate, key }),
                 (None, None) => None,
                 _ => bail!("--tls-cert-file and --tls-private-key-file go together"),
             },
