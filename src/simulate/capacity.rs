@@ -98,7 +98,7 @@ pub fn capacity(
         // Room that only an eviction would make is not spare room.
         let replica = Arc::new(Pod { never_preempts: true, ..unplaced(&replica) });
         cluster.admit(Arc::clone(&replica));
-        cluster.settle(&|_, _| {});
+        cluster.schedule_all(&|_, _| {});
         let result = cluster
             .reported
             .remove(&replica.key)

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::what_if::Upset;
-use super::{Blocked, Cause, Cluster, Eviction};
-use crate::model::{Budget, Effect, Key, Map, Node, Pod, Str};
+use super::{Cause, Cluster, Eviction};
+use crate::model::{Effect, Key, Node, Pod, Str};
 
 /// kube-controller-manager's default `--node-monitor-grace-period`.
 const DETECTION_SECONDS: i64 = 50;
@@ -17,6 +17,11 @@ fn tolerated_seconds(pod: &Pod, node: &Node) -> Option<i64> {
         pod.tolerations.iter().find(|t| t.tolerates(taint)).map_or(Some(0), |t| t.toleration_seconds)
     });
     allowed.min().map(|seconds| seconds.max(0))
+}
+
+/// Whether it is a DaemonSet's pod or a static one, which nothing would make again on another node.
+pub(super) fn belongs_to_its_node(pod: &Pod) -> bool {
+    matches!(pod.owner_kind(), "DaemonSet" | "Node")
 }
 
 /// The pod as its controller would create it again. It keeps its name, so that it can be followed.
@@ -32,7 +37,7 @@ pub(super) fn unplaced(pod: &Pod) -> Pod {
 }
 
 impl Cluster {
-    fn running_on(&self, node: &str) -> Vec<Arc<Pod>> {
+    pub(super) fn running_on(&self, node: &str) -> Vec<Arc<Pod>> {
         let nodes = &self.engine.state().nodes;
         let residents = nodes.slot(node).map_or(&[][..], |slot| nodes.residents(slot));
         let mut pods: Vec<_> = residents
@@ -78,7 +83,7 @@ impl Cluster {
             for pod in self.running_on(name) {
                 match tolerated_seconds(&pod, node) {
                     Some(seconds) => due.push((seconds.saturating_add(delay), cause, pod)),
-                    None if upset.has_failed && !matches!(pod.owner_kind(), "DaemonSet" | "Node") => {
+                    None if upset.has_failed && !belongs_to_its_node(&pod) => {
                         self.report.notes.push(format!(
                             "Pod {} tolerates the failure of {name} for ever, so it is never replaced.",
                             pod.key
@@ -90,56 +95,5 @@ impl Cluster {
         }
         due.sort_by_key(|(seconds, ..)| *seconds);
         due.into_iter().for_each(|(seconds, cause, pod)| self.evict(&pod, cause, seconds));
-    }
-
-    /// Like `kubectl drain --ignore-daemonsets --force`, which retries as replacements become ready.
-    pub(super) fn drain(&mut self, upsets: &BTreeMap<Str, Upset>, progress: &dyn Fn(usize, usize)) {
-        let drained =
-            upsets.iter().filter(|(_, upset)| upset.is_drained).flat_map(|(name, _)| self.running_on(name));
-        let mut remaining: Vec<_> =
-            drained.filter(|pod| !matches!(pod.owner_kind(), "DaemonSet" | "Node")).collect();
-        // The evicted pods that each budget is still missing.
-        let mut missing: Map<Key, Vec<Key>> = Map::default();
-        while !remaining.is_empty() {
-            let (mut has_moved, mut blocked) = (false, Vec::new());
-            for pod in std::mem::take(&mut remaining) {
-                let state = self.engine.state();
-                if state.pods().get(&pod.key).is_none_or(|record| record.pod != pod) {
-                    continue;
-                }
-                let budgets: Vec<_> = state.groupings.budgets_of(&pod).cloned().collect();
-                let refuses = |budget: &Arc<Budget>| match pod.is_ready {
-                    true => budget.disruptions_allowed <= missing.get(&budget.key).map_or(0, Vec::len) as i64,
-                    false => budget.current_healthy < budget.desired_healthy,
-                };
-                // The Eviction API refuses a pod that two budgets cover.
-                if budgets.len() > 1 || budgets.iter().any(refuses) {
-                    let (Key { namespace, name }, node) =
-                        (pod.key.clone(), pod.node_name.clone().unwrap_or_default());
-                    blocked.push(Blocked {
-                        namespace,
-                        name,
-                        node,
-                        budgets: budgets.iter().map(|b| b.key.to_string()).collect(),
-                    });
-                    remaining.push(pod);
-                } else {
-                    budgets
-                        .iter()
-                        .filter(|_| pod.is_ready)
-                        .for_each(|b| missing.entry(b.key.clone()).or_default().push(pod.key.clone()));
-                    self.evict(&pod, Cause::Drain, 0);
-                    has_moved = true;
-                }
-            }
-            if !has_moved {
-                return self.report.blocked = blocked;
-            }
-            self.settle(progress);
-            let pods = self.engine.state().pods();
-            missing
-                .values_mut()
-                .for_each(|keys| keys.retain(|key| pods.get(key).is_none_or(|record| record.slot.is_none())));
-        }
     }
 }

@@ -4,6 +4,7 @@ mod admission;
 mod capacity;
 mod cluster;
 mod disruption;
+mod drain;
 pub mod explain;
 mod input;
 mod inventory;
@@ -22,6 +23,9 @@ pub use what_if::{NodeChoice, WhatIf};
 use serde_json::Value;
 
 use crate::model::{field, items};
+
+/// Is told, now and then, how many scheduling attempts have been made and how many are expected in all.
+pub type Progress<'a> = &'a dyn Fn(usize, usize);
 
 fn items_mut<'a>(parent: &'a mut Value, pointer: &str) -> impl Iterator<Item = &'a mut Value> + use<'a> {
     parent.pointer_mut(pointer).and_then(Value::as_array_mut).into_iter().flatten()

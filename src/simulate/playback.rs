@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::cluster::{Cluster, NOW};
-use super::{Cause, PodResult};
+use super::{Cause, PodResult, Progress};
 use crate::engine::{Action, Outcome, Placement, QueueName};
 use crate::model::{
     Allocation, DeviceClaim, Key, NodeSelector, NodeTerm, Object, Pod, Requirement, Volume, ZONE_LABEL,
@@ -27,7 +27,12 @@ impl Cluster {
     }
 
     /// Schedules until no pod can move.
-    pub(super) fn settle(&mut self, progress: &dyn Fn(usize, usize)) {
+    pub(super) fn schedule_all(&mut self, progress: Progress<'_>) {
+        self.schedule_all_noting(progress, |_| {});
+    }
+
+    /// Schedules until no pod can move, and tells `on_bind` of each pod that gets a node.
+    pub(super) fn schedule_all_noting(&mut self, progress: Progress<'_>, mut on_bind: impl FnMut(&Pod)) {
         let mut attempts = 0;
         loop {
             for pod in std::mem::take(&mut self.waiting) {
@@ -42,7 +47,12 @@ impl Cluster {
                 if actions.is_empty() {
                     break;
                 }
-                actions.into_iter().for_each(|action| self.perform(action));
+                for action in actions {
+                    if let Action::Bind(placement) = &action {
+                        on_bind(&placement.pod);
+                    }
+                    self.perform(action);
+                }
             }
             if is_idle {
                 return;

@@ -8,6 +8,7 @@ use kube_berth::plugins::Sieve;
 use serde_json::{Value, json};
 
 use crate::support::objects::*;
+use crate::{berth, documents};
 
 fn tainted(name: &str, key: &str, value: &str) -> Value {
     node(name, 4).with(json!({"spec": {"taints": [{"key": key, "value": value, "effect": "NoSchedule"}]}}))
@@ -61,6 +62,45 @@ fn taints_with_a_key_for_each_node_are_only_counted() {
         refusal(&mut engine, &pod("web", "1")),
         with_reasons(300, "300 node(s) had untolerated taint(s)")
     );
+}
+
+#[test]
+fn a_report_in_text_stays_short_however_many_things_it_could_list() {
+    let mut objects: Vec<_> =
+        (0..300).map(|n| tainted(&format!("n{n}"), "ToBeDeleted", &n.to_string())).collect();
+    objects.extend((0..300).map(|n| object("example.com/v1", &format!("Kind{n}"), "other")));
+    objects
+        .push(object("apps/v1", "DaemonSet", "agent").with(json!({"spec": {"template": pod("agent", "1")}})));
+    let labels: BTreeMap<_, _> = (0..300).map(|n| (format!("label-{n}"), "x".repeat(60))).collect();
+    objects.push(pod("picky", "1").with(json!({"spec": {"nodeSelector": labels}})));
+    for (command, most_bytes) in [("simulate", 5_000), ("explain picky", 50_000)] {
+        let short = berth(&format!("{command} -f INPUT"), documents(&objects)).stdout;
+        assert!(short.contains("... and 280 more; -o wide shows all"), "{short}");
+        assert!(short.len() < most_bytes, "{command} wrote {} bytes", short.len());
+    }
+    let wide = berth("simulate -o wide -f INPUT", documents(&objects)).stdout;
+    assert_eq!(wide.matches("DaemonSet default/agent skips 1 node").count(), 300);
+}
+
+#[test]
+fn a_drain_takes_each_budget_one_pod_at_a_time_until_the_room_runs_out() {
+    let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "set", "controller": true});
+    let mut objects = vec![node("old", 100), node("new", 50), budget("a", 1), budget("b", 1), budget("c", 0)];
+    for name in (10..50).flat_map(|n| [format!("a-{n}"), format!("b-{n}")]).chain(["c-0".into()]) {
+        let ready = json!({"conditions": [{"type": "Ready", "status": "True"}]});
+        let more = json!({"metadata": {"ownerReferences": [owner]}, "status": ready});
+        objects.push(pod(&name, "1").with(on("old")).with(more));
+    }
+    let report: Value =
+        berth("simulate -o json --drain old -f INPUT", documents(&objects)).stdout.parse().unwrap();
+    let names = |list: &str| -> Vec<String> {
+        report[list].as_array().unwrap().iter().map(|pod| pod["name"].as_str().unwrap().into()).collect()
+    };
+    // Fifty replacements fit. The next of each app stays Pending, and uses up its budget.
+    let in_turn: Vec<_> = (10..36).flat_map(|n| [format!("a-{n}"), format!("b-{n}")]).collect();
+    assert_eq!(names("evictions"), in_turn);
+    let rest = ["a", "b"].into_iter().flat_map(|app| (36..50).map(move |n| format!("{app}-{n}")));
+    assert_eq!(names("blocked"), rest.chain(["c-0".into()]).collect::<Vec<_>>());
 }
 
 const NODES: usize = 40;

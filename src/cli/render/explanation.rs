@@ -1,6 +1,6 @@
 //! `explain`, as text.
 
-use super::{Page, Tone};
+use super::{Page, SHORT_LIST, SHORT_NAMES, Tone};
 use crate::model::counted;
 use crate::simulate::explain::{Explanation, Status};
 
@@ -19,8 +19,10 @@ pub fn explanation(page: &mut Page, answer: &Explanation) {
             format!("{pod} fits on {} of {}.", answer.feasible.len(), counted(total, "node")),
         ),
         Status::Preempts => {
-            let (node, victims) =
-                (answer.nominated_node.as_deref().unwrap_or_default(), answer.victims.join(", "));
+            let (node, victims) = (
+                answer.nominated_node.as_deref().unwrap_or_default(),
+                page.names(&answer.victims, SHORT_LIST),
+            );
             page.heading(Tone::Heading, format!("{pod} fits on {node} once it has preempted {victims}."));
         }
         Status::Gated => page.heading(
@@ -47,26 +49,26 @@ pub fn explanation(page: &mut Page, answer: &Explanation) {
             .unwrap_or_default();
         page.heading(
             Tone::Heading,
-            format!("{} ({}){sample}", counted(group.nodes.len(), "node"), page.names(&group.nodes)),
+            format!(
+                "{} ({}){sample}",
+                counted(group.nodes.len(), "node"),
+                page.names(&group.nodes, SHORT_NAMES)
+            ),
         );
-        group
-            .details
-            .iter()
-            .take(page.limit(SHORT_GROUPS))
-            .for_each(|detail| page.line(format!("  - {detail}")));
-        page.more(group.details.len(), page.limit(SHORT_GROUPS));
+        page.lines(group.details.iter().map(|detail| format!("  - {detail}")), SHORT_GROUPS);
     }
     page.more(answer.failures.len(), page.limit(SHORT_GROUPS));
     if !answer.hints.is_empty() {
         page.heading(Tone::Heading, "Possible mistakes:");
-        answer.hints.iter().for_each(|hint| page.line(format!("  - {} [{}]", hint.text, hint.id)));
+        page.lines(answer.hints.iter().map(|hint| format!("  - {} [{}]", hint.text, hint.id)), SHORT_LIST);
     }
     if !answer.fixes.is_empty() {
         page.heading(Tone::Good, "Each of these was tried on a copy of the cluster, and works:");
     }
     for (number, fix) in answer.fixes.iter().enumerate() {
         page.line(format!("  {}. {} (goes to {})", number + 1, fix.steps.join(", and "), fix.node));
-        fix.patch.iter().flat_map(|patch| patch.lines()).for_each(|line| page.line(format!("       {line}")));
+        let patch: Vec<_> = fix.patch.iter().flat_map(|patch| patch.lines()).collect();
+        page.lines(patch.iter().map(|line| format!("       {line}")), SHORT_LIST);
     }
 }
 

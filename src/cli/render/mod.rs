@@ -8,10 +8,16 @@ use std::io::IsTerminal;
 pub use explanation::explanation;
 pub use simulation::{capacity, simulation};
 
-use crate::model::{Str, printable};
+use crate::model::{clipped, printable};
 
 /// Rows of one list that are shown without `-o wide`.
 const SHORT_LIST: usize = 20;
+/// Names in one line that are shown without `-o wide`.
+const SHORT_NAMES: usize = 3;
+/// The longest line without `-o wide`. The scheduler's longest message fits.
+const SHORT_LINE_BYTES: usize = 10 << 10;
+/// The longest cell without `-o wide`. A table pads every row to its longest cell.
+const SHORT_CELL_BYTES: usize = 512;
 
 #[derive(Clone, Copy)]
 enum Tone {
@@ -38,13 +44,16 @@ impl Page {
     }
 
     fn line(&mut self, text: impl AsRef<str>) {
-        self.text += printable(text.as_ref()).trim_end();
+        self.text += clipped(printable(text.as_ref()), self.limit(SHORT_LINE_BYTES)).trim_end();
         self.text.push('\n');
     }
 
     /// Starts a section.
     fn heading(&mut self, tone: Tone, text: impl AsRef<str>) {
-        let (gap, text) = (if self.text.is_empty() { "" } else { "\n" }, printable(text.as_ref()));
+        let (gap, text) = (
+            if self.text.is_empty() { "" } else { "\n" },
+            clipped(printable(text.as_ref()), self.limit(SHORT_LINE_BYTES)),
+        );
         self.text += &if self.has_color {
             format!("{gap}\x1b[{}m{text}\x1b[0m\n", tone as u8)
         } else {
@@ -62,21 +71,32 @@ impl Page {
         }
     }
 
+    /// Writes each line, or the first `short` of them and a count of the rest.
+    fn lines(&mut self, lines: impl ExactSizeIterator<Item = impl AsRef<str>>, short: usize) {
+        let total = lines.len();
+        for line in lines.take(self.limit(short)) {
+            self.line(line);
+        }
+        self.more(total, self.limit(short));
+    }
+
     fn table(&mut self, header: &[&str], rows: impl ExactSizeIterator<Item = Vec<String>>, short: usize) {
         let (mut table, total) = (comfy_table::Table::new(), rows.len());
         table.load_style(comfy_table::presets::NOTHING).set_header(header);
-        table.add_rows(
-            rows.take(self.limit(short))
-                .map(|row| row.iter().map(|cell| printable(cell)).collect::<Vec<_>>()),
-        );
+        table.add_rows(rows.take(self.limit(short)).map(|row| {
+            row.iter().map(|cell| clipped(printable(cell), self.limit(SHORT_CELL_BYTES))).collect::<Vec<_>>()
+        }));
         table.lines().for_each(|line| self.line(format!(" {line}")));
         self.more(total, self.limit(short));
     }
 
     /// `a, b, c and 9 more`.
-    fn names(&self, names: &[Str]) -> String {
-        let shown = names[..names.len().min(self.limit(3))].join(", ");
-        if names.len() > self.limit(3) { format!("{shown} and {} more", names.len() - 3) } else { shown }
+    fn names(&self, names: &[impl AsRef<str>], short: usize) -> String {
+        let shown: Vec<_> = names.iter().take(self.limit(short)).map(AsRef::as_ref).collect();
+        match names.len() - shown.len() {
+            0 => shown.join(", "),
+            more => format!("{} and {more} more", shown.join(", ")),
+        }
     }
 }
 

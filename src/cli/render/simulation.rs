@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Page, SHORT_LIST, Tone};
+use super::{Page, SHORT_LIST, SHORT_NAMES, Tone};
 use crate::model::counted;
 use crate::simulate::{Capacity, NodeUse, PodResult, Report, Share};
 
@@ -23,22 +23,25 @@ pub fn simulation(page: &mut Page, report: &Report) {
     page.heading(if pending > 0 { Tone::Bad } else { Tone::Good }, summary + ".");
     disruptions(page, report);
     placements(page, report);
-    for skipped in &report.skipped_nodes {
-        let (nodes, names) = (counted(skipped.nodes.len(), "node"), page.names(&skipped.nodes));
+    for skipped in report.skipped_nodes.iter().take(page.limit(SHORT_LIST)) {
+        let (nodes, names) = (counted(skipped.nodes.len(), "node"), page.names(&skipped.nodes, SHORT_NAMES));
         page.heading(
             Tone::Heading,
             format!("DaemonSet {} skips {nodes} ({names}): {}.", skipped.daemon_set, skipped.reason),
         );
     }
+    page.more(report.skipped_nodes.len(), page.limit(SHORT_LIST));
     usage(page, &report.nodes);
     let skipped: Vec<_> = report.skipped.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
     if !skipped.is_empty() || !report.notes.is_empty() {
         page.line("");
     }
-    report.notes.iter().take(page.limit(SHORT_LIST)).for_each(|note| page.line(note));
-    page.more(report.notes.len(), page.limit(SHORT_LIST));
+    page.lines(report.notes.iter(), SHORT_LIST);
     if !skipped.is_empty() {
-        page.line(format!("Skipped, since scheduling does not read them: {}.", skipped.join(", ")));
+        page.line(format!(
+            "Skipped, since scheduling does not read them: {}.",
+            page.names(&skipped, SHORT_LIST)
+        ));
     }
 }
 
@@ -84,10 +87,10 @@ fn placements(page: &mut Page, report: &Report) {
     }
     let mut by_message: BTreeMap<_, Vec<_>> = BTreeMap::new();
     report.pending().for_each(|pod| {
-        by_message.entry(pod.message.as_deref().unwrap_or_default()).or_default().push(name(pod).into())
+        by_message.entry(pod.message.as_deref().unwrap_or_default()).or_default().push(name(pod))
     });
     for (message, pods) in by_message.iter().take(page.limit(SHORT_LIST)) {
-        page.heading(Tone::Bad, format!("Pending: {}", page.names(pods)));
+        page.heading(Tone::Bad, format!("Pending: {}", page.names(pods, SHORT_NAMES)));
         page.line(format!("  {message}"));
     }
     page.more(by_message.len(), page.limit(SHORT_LIST));

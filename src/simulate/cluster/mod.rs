@@ -152,8 +152,8 @@ impl Cluster {
         let touched = self.change_nodes(changes)?;
         self.expand_workloads()?;
         self.evict_for_taints(&touched);
-        self.drain(&touched, progress);
-        self.settle(progress);
+        self.drain(touched.iter().filter(|(_, upset)| upset.is_drained).map(|(name, _)| name), progress);
+        self.schedule_all(progress);
         Ok(())
     }
 }

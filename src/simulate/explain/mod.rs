@@ -134,7 +134,7 @@ impl Cluster {
             std::mem::take(&mut self.waiting).into_iter().partition(|pod| self.imagined.contains(&pod.key));
         let before = self.engine.fork();
         self.waiting = imagined;
-        self.settle(&|_, _| {});
+        self.schedule_all(&|_, _| {});
         real.into_iter().for_each(|pod| self.add(crate::model::Object::Pod(pod)));
         let is_placed =
             |pod: &Pod| self.engine.state().pods().get(&pod.key).is_some_and(|record| record.slot.is_some());
