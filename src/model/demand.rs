@@ -14,7 +14,7 @@ pub struct Demand {
     pub requests: Resources,
     /// What the NodeResourcesFit score counts for the pod being placed. It ignores pod-level requests.
     pub scored_incoming: Resources,
-    /// The CPU and memory that the same score counts once the pod is on a node.
+    /// What the same score counts once the pod is on a node: CPU first, then memory.
     pub scored_placed: [i64; 2],
 }
 internable!(Demand);
@@ -62,6 +62,7 @@ impl PodResources<'_> {
             with_overhead(total)
         };
         let requests = whole_pod(self.container_requests(&[]));
+        // Upstream scores a pod by its containers while placing it, but by its pod-level requests afterwards.
         let scored_incoming = Resources::from(with_overhead(self.container_requests(&STAND_INS)));
         let placed = if pod_level(&self.pod_level.requests).next().is_some() {
             let absent: Vec<_> =
@@ -136,7 +137,7 @@ impl PodResources<'_> {
     }
 }
 
-/// The quantities that may be stated for a whole pod.
+/// The quantities that may be stated for a whole pod: CPU, memory and huge pages.
 fn pod_level(quantities: &QuantityMap) -> impl Iterator<Item = (Str, Quantity)> {
     let applies = |name: &str| matches!(name, CPU | MEMORY) || name.starts_with("hugepages-");
     quantities.iter().filter(move |(name, _)| applies(name)).map(|(name, quantity)| (name.clone(), *quantity))
@@ -149,6 +150,7 @@ fn add(total: &mut QuantityMap, more: &QuantityMap) {
     }
 }
 
+/// Raises each amount in `peak` to at least the one in `other`.
 fn raise(peak: &mut QuantityMap, other: &QuantityMap) {
     for (name, quantity) in other {
         let largest = peak.entry(name.clone()).or_default();

@@ -1,4 +1,8 @@
 //! One shared copy of each value that replicas have in common.
+//!
+//! A thousand replicas have the same labels, tolerations and requests. Each such value is looked up in a
+//! table as its object is decoded, and all the pods then point to one copy. There is one table for each type
+//! in the whole process, behind a lock that is held only for the lookup.
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
@@ -10,15 +14,24 @@ use smallvec::SmallVec;
 
 use super::{Map, hash_of};
 
-/// Equal values share an allocation, so comparing and hashing cost one word.
-pub struct Interned<T>(Arc<(u64, T)>);
+/// A pointer to the one shared copy of a value. Equal values share an allocation, so comparing, hashing and
+/// cloning cost one word, however large the value is.
+pub struct Interned<T>(Arc<Hashed<T>>);
 
+struct Hashed<T> {
+    hash: u64,
+    value: T,
+}
+
+/// A type that has a table of shared values. Implement it with the `internable!` macro.
 pub trait Internable: Eq + Hash + Sized + 'static {
     fn table() -> &'static Mutex<Table<Self>>;
 }
 
+/// Every interned value of one type, including some that nothing uses any more.
 pub struct Table<T> {
     by_hash: Map<u64, SmallVec<[Interned<T>; 1]>>,
+    /// The size at which unused values are next freed.
     sweep_at: usize,
 }
 
@@ -29,7 +42,8 @@ impl<T> Default for Table<T> {
 }
 
 impl<T> Table<T> {
-    /// Frees values that only the table holds. Running when it has doubled keeps this amortised.
+    /// Frees the values that only the table holds. It runs each time the table has doubled, so its cost for
+    /// each value is constant.
     fn sweep(&mut self) {
         self.by_hash.retain(|_, values| {
             values.retain(|value| Arc::strong_count(&value.0) > 1);
@@ -40,6 +54,7 @@ impl<T> Table<T> {
     }
 }
 
+/// Gives each of the listed types a table, so that it can be [`Interned`].
 macro_rules! internable {
     ($($kind:ty),+ $(,)?) => {$(
         impl $crate::model::intern::Internable for $kind {
@@ -55,6 +70,7 @@ macro_rules! internable {
 pub(crate) use internable;
 
 impl<T: Internable> Interned<T> {
+    /// The shared copy of this value, which is made if there is none. It takes the table's lock.
     pub fn new(value: T) -> Self {
         let hash = hash_of(&value);
         let mut table = T::table().lock().unwrap_or_else(PoisonError::into_inner);
@@ -62,10 +78,10 @@ impl<T: Internable> Interned<T> {
             table.sweep();
         }
         let values = table.by_hash.entry(hash).or_default();
-        if let Some(known) = values.iter().find(|known| ***known == value) {
+        if let Some(known) = values.iter().find(|known| known.0.value == value) {
             return known.clone();
         }
-        let fresh = Self(Arc::new((hash, value)));
+        let fresh = Self(Arc::new(Hashed { hash, value }));
         values.push(fresh.clone());
         fresh
     }
@@ -80,7 +96,7 @@ impl<T> Clone for Interned<T> {
 impl<T> Deref for Interned<T> {
     type Target = T;
     fn deref(&self) -> &T {
-        &self.0.1
+        &self.0.value
     }
 }
 
@@ -95,13 +111,13 @@ impl<T> Eq for Interned<T> {}
 impl<T> Hash for Interned<T> {
     // The content's hash, not the address, so that map order does not depend on the allocator.
     fn hash<H: Hasher>(&self, state: &mut H) {
-        state.write_u64(self.0.0);
+        state.write_u64(self.0.hash);
     }
 }
 
 impl<T: fmt::Debug> fmt::Debug for Interned<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.1.fmt(f)
+        self.0.value.fmt(f)
     }
 }
 

@@ -92,7 +92,7 @@ impl Kind {
     }
 
     /// Every version that can be read, the preferred one first.
-    pub fn api_versions(self) -> &'static [&'static str] {
+    pub(crate) fn api_versions(self) -> &'static [&'static str] {
         self.declaration().api_versions
     }
 
@@ -100,7 +100,7 @@ impl Kind {
         self.declaration().scope == Scope::Namespaced
     }
 
-    pub fn is_required(self) -> bool {
+    pub(crate) fn is_required(self) -> bool {
         self.declaration().need == Need::Required
     }
 }

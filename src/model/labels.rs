@@ -1,5 +1,6 @@
 //! Label sets and the selectors that match them.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::fmt;
 
@@ -10,7 +11,7 @@ use super::{Str, hash_of, internable};
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 
-/// Pairs sorted by key.
+/// An object's labels, as pairs of key and value that are sorted by key.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(from = "Option<BTreeMap<Str, Str>>")]
 pub struct Labels(Box<[(Str, Str)]>);
@@ -44,6 +45,7 @@ impl Labels {
     }
 }
 
+/// How a [`Requirement`] tests a label. `Gt` and `Lt` compare integers, and are legal only for nodes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
 pub enum Operator {
     In,
@@ -52,11 +54,13 @@ pub enum Operator {
     DoesNotExist,
     Gt,
     Lt,
+    /// Any other word, such as one from a newer release. It matches nothing.
     #[default]
     #[serde(other)]
     Unknown,
 }
 
+/// One test of one label, as in an entry of `matchExpressions`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
 #[serde(default)]
 pub struct Requirement {
@@ -66,26 +70,33 @@ pub struct Requirement {
 }
 
 impl Requirement {
-    pub fn equals(key: &Str, value: &Str) -> Self {
+    /// The requirement that an entry of `matchLabels` stands for.
+    pub(crate) fn equals(key: &Str, value: &Str) -> Self {
         Self { key: key.clone(), operator: Operator::In, values: vec![value.clone()] }
     }
 
     /// Whether a label with this value, or no such label, satisfies the requirement.
     pub fn admits(&self, value: Option<&Str>) -> bool {
-        let compared = || Some(value?.parse::<i64>().ok()?.cmp(&self.values.first()?.parse().ok()?));
         match self.operator {
             Operator::In => value.is_some_and(|value| self.values.contains(value)),
             Operator::NotIn => !value.is_some_and(|value| self.values.contains(value)),
             Operator::Exists => value.is_some(),
             Operator::DoesNotExist => value.is_none(),
-            Operator::Gt => compared().is_some_and(|order| order.is_gt()),
-            Operator::Lt => compared().is_some_and(|order| order.is_lt()),
+            Operator::Gt => self.compare_with_bound(value) == Some(Ordering::Greater),
+            Operator::Lt => self.compare_with_bound(value) == Some(Ordering::Less),
             Operator::Unknown => false,
         }
     }
 
+    /// How a label's value compares with the bound of a `Gt` or `Lt`, if both are integers.
+    fn compare_with_bound(&self, value: Option<&Str>) -> Option<Ordering> {
+        let value: i64 = value?.parse().ok()?;
+        let bound: i64 = self.values.first()?.parse().ok()?;
+        Some(value.cmp(&bound))
+    }
+
     /// Whether Kubernetes can parse it as a requirement on labels.
-    pub fn is_valid(&self) -> bool {
+    pub(crate) fn is_valid(&self) -> bool {
         let count_is_right = match self.operator {
             Operator::In | Operator::NotIn => !self.values.is_empty(),
             Operator::Exists | Operator::DoesNotExist => self.values.is_empty(),
@@ -112,6 +123,7 @@ impl fmt::Display for Requirement {
     }
 }
 
+/// Whether the API server would accept the text as a label's value.
 pub fn is_label_value(text: &str) -> bool {
     let is_edge = |c: char| c.is_ascii_alphanumeric();
     text.is_empty()
@@ -121,11 +133,16 @@ pub fn is_label_value(text: &str) -> bool {
             && text.chars().all(|c| is_edge(c) || matches!(c, '-' | '_' | '.')))
 }
 
+/// Whether the text is a name with an optional DNS prefix, such as `example.com/team`.
 pub fn is_label_key(text: &str) -> bool {
-    let (prefix, name) = text.split_once('/').unwrap_or(("x", text));
-    is_subdomain(prefix) && !name.is_empty() && is_label_value(name)
+    let is_name = |name: &str| !name.is_empty() && is_label_value(name);
+    match text.split_once('/') {
+        Some((prefix, name)) => is_subdomain(prefix) && is_name(name),
+        None => is_name(text),
+    }
 }
 
+/// Whether the text is a lower-case DNS name, as the names of most objects must be.
 pub fn is_subdomain(text: &str) -> bool {
     let is_edge = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
     text.len() <= 253
@@ -155,10 +172,12 @@ impl From<SelectorWire> for Selector {
 }
 
 impl Selector {
-    pub fn of_labels(labels: &Labels) -> Self {
+    /// The selector that asks for each of these labels.
+    pub(crate) fn of_labels(labels: &Labels) -> Self {
         Self(labels.iter().map(|(key, value)| Requirement::equals(key, value)).collect())
     }
 
+    /// Adds requirements. They are kept sorted, so selectors that differ only in order are equal.
     pub fn and(mut self, more: impl IntoIterator<Item = Requirement>) -> Self {
         self.0.extend(more);
         self.0.sort_unstable();
@@ -185,28 +204,38 @@ impl fmt::Display for Selector {
     }
 }
 
-/// An index key that a pod and a selector both derive, so that each can find the other without a scan.
-/// Anchors may collide, so a hit is only a candidate.
+/// An index key by which a pod and a selector find each other without a scan.
+///
+/// The selector `app=web` in the namespace `shop` is filed under a hash of that label and that namespace. A
+/// pod computes such a hash for each of its labels ([`Anchor::all_of`]), and looks each one up. Hashes may
+/// collide, and a selector may ask for more than its anchor says, so what is found must still be tested.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Anchor(u64);
 
 impl Anchor {
+    /// The anchor that every object has. It is for selectors that require no particular label.
     pub const EVERYTHING: Self = Self(0);
 
     pub fn namespace(namespace: &str) -> Self {
         Self(hash_of(namespace))
     }
 
-    pub fn label(key: &str, value: &str) -> Self {
+    pub(crate) fn label(key: &str, value: &str) -> Self {
         Self(hash_of((key, value)))
     }
 
-    pub fn within(self, scope: Self) -> Self {
+    /// Narrows a label's anchor to one namespace. Narrowing to [`Self::EVERYTHING`] changes nothing.
+    pub(crate) fn within(self, scope: Self) -> Self {
         Self(self.0 ^ scope.0)
     }
 
+    /// Every anchor under which a selector that matches these labels may be filed, leaving namespaces aside.
+    pub(crate) fn all_of_labels(labels: &Labels) -> impl Iterator<Item = Self> {
+        labels.iter().map(|(key, value)| Self::label(key, value)).chain([Self::EVERYTHING])
+    }
+
     /// Every anchor under which a selector that matches such a pod may be filed.
-    pub fn all_of(namespace: &str, labels: &Labels) -> impl Iterator<Item = Self> {
+    pub(crate) fn all_of(namespace: &str, labels: &Labels) -> impl Iterator<Item = Self> {
         let scope = Self::namespace(namespace);
         let pairs = labels.iter().map(|(key, value)| Self::label(key, value));
         pairs.chain([Self::EVERYTHING]).flat_map(move |anchor| [anchor, anchor.within(scope)])

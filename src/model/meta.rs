@@ -19,6 +19,7 @@ impl Key {
         Self { namespace: namespace.into(), name: name.into() }
     }
 
+    /// The key of an object that has no namespace, such as a node.
     pub fn global(name: impl Into<Str>) -> Self {
         Self::new("", name)
     }
@@ -38,6 +39,7 @@ impl fmt::Display for Key {
     }
 }
 
+/// The fields of `metadata` that any kind needs. It lives only while an object is being decoded.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Meta {
@@ -55,14 +57,18 @@ pub struct Meta {
 /// The only annotations that scheduling reads.
 #[derive(Debug, Default, Deserialize)]
 pub struct Annotations {
+    /// Set on a claim once the volume controller has finished binding it.
     #[serde(rename = "pv.kubernetes.io/bind-completed")]
     pub bind_completed: Option<Str>,
+    /// Set on a claim by a scheduler, to tell the provisioner where the volume is wanted.
     #[serde(rename = "volume.kubernetes.io/selected-node")]
     pub selected_node: Option<Str>,
+    /// The old way to name a class. It wins over `storageClassName`.
     #[serde(rename = "volume.beta.kubernetes.io/storage-class")]
     pub storage_class: Option<Str>,
 }
 
+/// An entry of `ownerReferences`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Owner {
@@ -78,12 +84,13 @@ impl Meta {
         Key { namespace: self.namespace.clone(), name: self.name.clone() }
     }
 
+    /// The one owner that manages the object, such as a pod's ReplicaSet.
     pub fn controller(&self) -> Option<&Owner> {
         self.owner_references.iter().find(|owner| owner.controller)
     }
 }
 
-/// The shape that most kinds share.
+/// The JSON that most kinds share: `metadata`, `spec` and `status`. A slim type is converted from one.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Envelope<Spec: Default, Status: Default = serde::de::IgnoredAny> {
@@ -92,4 +99,5 @@ pub struct Envelope<Spec: Default, Status: Default = serde::de::IgnoredAny> {
     pub status: Status,
 }
 
+/// Resources as a manifest states them, before they are rounded into [`Resources`](super::Resources).
 pub type QuantityMap = BTreeMap<Str, super::Quantity>;

@@ -1,5 +1,21 @@
 //! Slim forms of the API objects that scheduling reads, parsed once as they arrive.
 //!
+//! Start with [`Pod`] and [`Node`]. An [`Object`] is one object of any watched [`Kind`], and a [`Change`] is
+//! what a watch or a file tells the engine about it. The rest falls into five groups:
+//!
+//! - **Amounts.** A [`Quantity`] is parsed exactly, [`Resources`] holds one amount for each resource, and a
+//!   [`Demand`] is the sum over a pod's containers.
+//! - **Choosing nodes.** [`NodeAffinity`] reads a node's [`Labels`], and a [`Toleration`] its [`Taint`]s.
+//! - **Choosing pods.** An [`AffinityTerm`] and a [`SpreadConstraint`] each count the pods of a [`PodQuery`].
+//! - **Things that pods claim.** A [`VolumeClaim`] needs a [`Volume`], and a [`DeviceClaim`] needs devices
+//!   from a [`DeviceSlice`].
+//! - **The cluster itself.** [`Features`] says what its release and its gates offer.
+//!
+//! Most types are read in two steps. A private struct, often with a name that ends in `Wire`, mirrors the
+//! JSON. A `From` then applies defaults, sums and compiles, so that no filter has to. Parts that replicas
+//! have in common are [`Interned`]. Slim objects can be compared, so an update that touches nothing we read
+//! stops there.
+//!
 //! None of these types is ever written back: each lacks fields that a write would erase.
 
 mod container;
@@ -54,10 +70,13 @@ pub use workload::*;
 /// Short strings live inline and long ones are shared, so a clone never allocates.
 pub type Str = smol_str::SmolStr;
 
-/// A fixed seed keeps iteration order, and so every decision, the same from run to run.
+/// A hash map with a fixed seed, which keeps iteration order, and so every decision, the same from run to
+/// run.
 pub type Map<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;
+/// A hash set with a fixed seed, for the same reason as [`Map`].
 pub type Set<K> = std::collections::HashSet<K, foldhash::fast::FixedState>;
 
+/// A hash that is the same in every run of one binary.
 pub fn hash_of(value: impl std::hash::Hash) -> u64 {
     std::hash::BuildHasher::hash_one(&foldhash::quality::FixedState::default(), value)
 }

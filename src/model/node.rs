@@ -4,12 +4,15 @@ use serde::Deserialize;
 
 use super::{Envelope, Interned, Labels, Resources, Str, Taint, internable};
 
+/// What a node offers and whom it accepts. Conditions and heartbeats are left out, so most updates to a node
+/// compare equal. A node that is not ready is known by its taints.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(from = "Envelope<Spec, Status>")]
 pub struct Node {
     pub name: Str,
     pub labels: Labels,
     pub taints: Interned<Vec<Taint>>,
+    /// The node is cordoned.
     pub unschedulable: bool,
     pub allocatable: Interned<Resources>,
     /// Each name of each image, with its size in bytes, sorted by name.
@@ -40,10 +43,13 @@ struct Image {
 
 impl From<Envelope<Spec, Status>> for Node {
     fn from(Envelope { metadata, spec, status }: Envelope<Spec, Status>) -> Self {
-        let named = |image: Image| image.names.into_iter().map(move |name| (name, image.size_bytes));
-        let mut images: Vec<_> = status.images.into_iter().flat_map(named).collect();
-        images.sort_by(|a, b| a.0.cmp(&b.0));
-        images.dedup_by(|a, b| a.0 == b.0);
+        let mut images = Vec::new();
+        for image in status.images {
+            images.extend(image.names.into_iter().map(|name| (name, image.size_bytes)));
+        }
+        // The sort is stable, so a name that is listed twice keeps its first size.
+        images.sort_by(|(a, _), (b, _)| a.cmp(b));
+        images.dedup_by(|(a, _), (b, _)| a == b);
         Self {
             name: metadata.name,
             labels: metadata.labels,

@@ -4,14 +4,18 @@ use serde::Deserialize;
 
 use super::{Labels, Node, Operator, Requirement, Selector, internable};
 
+/// The only field that `matchFields` may test.
 pub const NAME_FIELD: &str = "metadata.name";
 
 /// Requirements that must all hold. A term that is empty or does not parse matches no node.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(from = "TermWire")]
 pub struct NodeTerm {
+    /// From `matchExpressions`.
     pub labels: Vec<Requirement>,
+    /// From `matchFields`. They test the node's name.
     pub fields: Vec<Requirement>,
+    /// False if the term is empty or one of its requirements is invalid.
     pub can_match: bool,
 }
 
@@ -50,7 +54,7 @@ impl NodeTerm {
     }
 }
 
-/// Terms of which one must match.
+/// A list of terms. A node is selected if it matches any one of them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 pub struct NodeSelector {
     #[serde(default, rename = "nodeSelectorTerms")]
@@ -62,12 +66,14 @@ impl NodeSelector {
         self.terms.iter().any(|term| term.matches(node))
     }
 
-    /// The selector as volumes apply it: upstream shows them a node without its name.
-    pub fn without_fields(self) -> Self {
+    /// The selector as it applies to a volume. Upstream tests a volume's affinity against the node's labels
+    /// alone, so `matchFields` has no effect there.
+    pub(crate) fn without_fields(self) -> Self {
         Self { terms: self.terms.into_iter().map(|term| NodeTerm { fields: Vec::new(), ..term }).collect() }
     }
 }
 
+/// A term that adds its weight to the score of each node that matches it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
 pub struct PreferredNodeTerm {
@@ -75,6 +81,7 @@ pub struct PreferredNodeTerm {
     pub preference: NodeTerm,
 }
 
+/// All that a pod says about the nodes that it needs or prefers: its `nodeSelector` and its node affinity.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
 pub struct NodeAffinity {
@@ -89,16 +96,18 @@ pub struct NodeAffinity {
 internable!(NodeAffinity, NodeSelector);
 
 impl NodeAffinity {
-    pub fn restricts(&self) -> bool {
+    /// Whether it can keep the pod off any node.
+    pub(crate) fn restricts(&self) -> bool {
         !self.selector.is_empty() || self.required.is_some()
     }
 
+    /// Whether the node meets both the `nodeSelector` and the required terms.
     pub fn admits(&self, node: &Node) -> bool {
         self.selector.matches(&node.labels) && self.required.as_ref().is_none_or(|terms| terms.matches(node))
     }
 
     /// Every requirement on labels that can keep the pod off a node.
-    pub fn hard_requirements(&self) -> impl Iterator<Item = &Requirement> {
+    pub(crate) fn hard_requirements(&self) -> impl Iterator<Item = &Requirement> {
         let terms = self.required.iter().flat_map(|required| &required.terms);
         self.selector.requirements().iter().chain(terms.flat_map(|term| &term.labels))
     }

@@ -10,35 +10,49 @@ use super::{
     SpreadConstraint, Str, Toleration, internable,
 };
 
+/// The `schedulerName` of a pod that names none.
 pub const DEFAULT_SCHEDULER: &str = "default-scheduler";
 
+/// A pod, whether it waits for a node or already has one.
+///
+/// It is never changed in place: an update is a new `Pod`. What replicas have in common is [`Interned`], so a
+/// pod is small, and two pods are cheap to compare.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(from = "PodWire")]
 pub struct Pod {
     pub key: Key,
+    /// Tells the pod from an earlier or later one with the same name.
     pub uid: Str,
     pub labels: Interned<Labels>,
+    /// The owner that would replace the pod, such as its ReplicaSet.
     pub controller: Option<Interned<Owner>>,
     pub scheduler_name: Str,
+    /// The node that the API server shows. It stays `None` while our own binding is on its way.
     pub node_name: Option<Str>,
     pub priority: i32,
     /// Unix seconds. A pod that has not started counts as the newest.
     pub start_time: i64,
+    /// Its `preemptionPolicy` is `Never`.
     pub never_preempts: bool,
+    /// It is being deleted, and holds its resources until it has gone.
     pub is_terminating: bool,
+    /// It has succeeded or failed, and so holds nothing.
     pub is_finished: bool,
+    /// A disruption budget counts it as healthy.
     pub is_ready: bool,
     /// A scheduler has marked it as the victim of a preemption.
     pub is_preempted: bool,
     pub demand: Interned<Demand>,
+    /// Limits never decide placement. Extenders and `/metrics/resources` need them.
     pub limits: Interned<Resources>,
     pub tolerations: Interned<Vec<Toleration>>,
     pub node_affinity: Interned<NodeAffinity>,
     pub pod_affinity: Interned<PodAffinity>,
     pub spread: Interned<Vec<SpreadConstraint>>,
     pub ports: Interned<Vec<HostPort>>,
-    /// One for each container, with its tag.
+    /// The image of each container, with its tag.
     pub images: Interned<Vec<Str>>,
+    /// Only the volumes that bear on placement. ConfigMaps, Secrets and the like are left out.
     pub volumes: Box<[PodVolume]>,
     pub device_claims: Box<[PodDeviceClaim]>,
     /// Absent once the pod has a node, so that most status updates compare equal.
@@ -46,12 +60,16 @@ pub struct Pod {
 }
 internable!(Owner, Vec<HostPort>, Vec<Str>);
 
+/// The fields that matter only until a pod has a node.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PendingStatus {
     pub resource_version: Str,
     pub generation: i64,
+    /// The names of its `schedulingGates`. It is not scheduled until all are removed.
     pub gates: Vec<Str>,
+    /// Its `status.nominatedNodeName`: the node on which preemption is making room for it.
     pub nominated_node: Option<Str>,
+    /// Its `PodScheduled` condition, kept so that the same one is not written again.
     pub condition: Option<Condition>,
     /// The resources that a container names with an amount of zero. They still call in the extenders that manage them.
     pub zero_resources: Vec<Str>,
@@ -59,6 +77,7 @@ pub struct PendingStatus {
     pub problem: Option<String>,
 }
 
+/// An entry of a pod's `status.conditions`.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Condition {
@@ -70,6 +89,7 @@ pub struct Condition {
     pub observed_generation: i64,
 }
 
+/// A port that a pod opens on its node's own addresses, and that no other pod there may then use.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct HostPort {
     pub protocol: Str,
@@ -78,10 +98,12 @@ pub struct HostPort {
     pub ip: Option<Str>,
 }
 
+/// An entry of a pod's `resourceClaims`, resolved to the name of a ResourceClaim where there is one.
 #[derive(Clone, Debug, PartialEq)]
 pub enum PodDeviceClaim {
+    /// The pod's spec names this claim, which other pods may share.
     Named(Str),
-    /// Made from a template, so the pod must own it.
+    /// This claim was made for the pod from a template, so the pod must own it.
     Generated(Str),
     /// The controller has yet to make the claim for this entry of `resourceClaims`.
     NotCreated(Str),
@@ -92,21 +114,23 @@ impl Pod {
         self.pending.as_ref()?.nominated_node.as_ref()
     }
 
-    /// Empty if it has no controller.
-    pub fn owner_kind(&self) -> &str {
+    /// The kind of its controller, or the empty string if it has none.
+    pub(crate) fn owner_kind(&self) -> &str {
         self.controller.as_ref().map_or("", |owner| &owner.kind)
     }
 
-    pub fn gates(&self) -> &[Str] {
+    pub(crate) fn gates(&self) -> &[Str] {
         self.pending.as_ref().map_or(&[], |pending| &pending.gates)
     }
 
-    pub fn problem(&self) -> Option<&str> {
+    /// Why this scheduler cannot judge the pod at all, such as a field that it does not implement.
+    pub(crate) fn problem(&self) -> Option<&str> {
         self.pending.as_ref()?.problem.as_deref()
     }
 
-    /// Sorts the pods that preemption most wants to keep first.
-    pub fn importance(&self) -> (Reverse<i32>, i64) {
+    /// A sort key that puts first the pods that preemption most wants to keep: those of the highest priority,
+    /// and among them the oldest.
+    pub(crate) fn importance(&self) -> (Reverse<i32>, i64) {
         (Reverse(self.priority), self.start_time)
     }
 
@@ -118,6 +142,7 @@ impl Pod {
         })
     }
 
+    /// The in-tree volumes that the pod's spec names directly, without a claim.
     pub fn disks(&self) -> impl Iterator<Item = &Disk> {
         self.volumes.iter().filter_map(|volume| match volume {
             PodVolume::Disk(disk) => Some(disk),
@@ -125,8 +150,8 @@ impl Pod {
         })
     }
 
-    /// Whether every rule treats the two alike.
-    pub fn schedules_like(&self, other: &Self) -> bool {
+    /// Whether the two are the same to every filter. If so, replacing one with the other changes no count.
+    pub(crate) fn schedules_like(&self, other: &Self) -> bool {
         self.labels == other.labels
             && self.demand == other.demand
             && self.tolerations == other.tolerations

@@ -4,7 +4,8 @@ use serde::Deserialize;
 
 use super::{Interned, Labels, Requirement, Selector, Str, internable};
 
-/// Pods in certain namespaces with certain labels.
+/// Chooses pods by namespace and labels. A pod's namespace must be listed or match `namespace_selector`, and
+/// the pod itself must match `selector`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Matcher {
     pub namespaces: Vec<Str>,
@@ -13,10 +14,13 @@ pub struct Matcher {
     pub selector: Option<Selector>,
 }
 
-/// The pods that every matcher accepts.
+/// A set of pods that some rule counts: those that every matcher accepts.
+///
+/// Queries are interned, so the state keeps one count for all the pods and rules that ask the same question.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct PodQuery {
     pub matchers: Vec<Matcher>,
+    /// Spreading and disruption budgets do not count pods that are being deleted. Affinity does.
     pub skips_terminating: bool,
 }
 
@@ -26,7 +30,8 @@ impl PodQuery {
         Self { matchers: vec![matcher], skips_terminating }
     }
 
-    /// `namespace_matches` tests a selector against the labels of the pod's namespace.
+    /// Whether a pod with this namespace and these labels is chosen, terminating or not. `namespace_matches`
+    /// tests a selector against the labels of that namespace.
     pub fn matches(
         &self,
         namespace: &Str,
@@ -40,26 +45,34 @@ impl PodQuery {
         })
     }
 
-    pub fn reads_namespace_labels(&self) -> bool {
+    /// Whether relabelling a namespace can change which pods it chooses.
+    pub(crate) fn reads_namespace_labels(&self) -> bool {
         self.matchers
             .iter()
             .flat_map(|matcher| &matcher.namespace_selector)
             .any(|selector| !selector.is_empty())
     }
 
-    pub fn selectors(&self) -> impl Iterator<Item = &Selector> {
+    pub(crate) fn selectors(&self) -> impl Iterator<Item = &Selector> {
         self.matchers.iter().flat_map(|matcher| &matcher.selector)
     }
 }
 
+/// What an [`AffinityTerm`] asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum TermKind {
+    /// Required: the pod must share a domain with a matching pod.
     Affinity,
+    /// Required: the pod must not share a domain with any matching pod.
     AntiAffinity,
-    /// The weight is negative for anti-affinity.
+    /// Each matching pod in a domain adds this weight to its score. It is negative for anti-affinity.
     Preferred(i32),
 }
 
+/// One term of a pod's affinity or anti-affinity. A domain is the nodes that share a value of `topology_key`.
+///
+/// A term works in both directions: it limits where its own pod goes, and later where others go. Upstream
+/// reads the namespace selector slightly differently in the two, so there is a query for each.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct AffinityTerm {
     pub kind: TermKind,
@@ -70,6 +83,7 @@ pub struct AffinityTerm {
     pub when_placed: Interned<PodQuery>,
 }
 
+/// All of a pod's affinity and anti-affinity terms, required and preferred.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct PodAffinity {
     pub terms: Vec<Interned<AffinityTerm>>,
@@ -91,6 +105,7 @@ impl PodAffinity {
     }
 }
 
+/// The JSON of `podAffinity` or of `podAntiAffinity`.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct AffinityWire {
@@ -117,6 +132,7 @@ struct TermWire {
 }
 
 impl AffinityWire {
+    /// `required` is the kind of the required terms, and so says which of the two fields this is.
     pub(super) fn into_terms(self, required: TermKind, namespace: &Str) -> Vec<Interned<AffinityTerm>> {
         let sign = if required == TermKind::Affinity { 1 } else { -1 };
         let soft = |term: WeightedTermWire| {
@@ -140,7 +156,8 @@ impl TermWire {
             namespace_selector: self.namespace_selector,
             selector: self.label_selector,
         };
-        // Upstream also tries an incoming pod's namespace selector against no labels at all.
+        // For the pod being placed, upstream also tests the namespace selector against an empty set of
+        // labels. So a selector that passes that test, such as a `NotIn`, selects every namespace.
         let mut incoming = placed.clone();
         if incoming.namespace_selector.as_ref().is_some_and(|selector| selector.matches(&Labels::default())) {
             incoming.namespace_selector = Some(Selector::default());
@@ -154,19 +171,27 @@ impl TermWire {
     }
 }
 
+/// An entry of `topologySpreadConstraints`, with its defaults applied and its selector compiled.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct SpreadConstraint {
     pub topology_key: Str,
+    /// How many more matching pods one domain may hold than the emptiest.
     pub max_skew: i64,
+    /// True for `DoNotSchedule`, which filters. `ScheduleAnyway` only scores.
     pub is_hard: bool,
+    /// With fewer domains than this, the emptiest is taken to hold no pods.
     pub min_domains: usize,
+    /// Only nodes that the pod's node affinity admits are counted.
     pub honors_affinity: bool,
+    /// Only nodes whose taints the pod tolerates are counted.
     pub honors_taints: bool,
+    /// The pods that are to be spread.
     pub pods: Interned<PodQuery>,
 }
 
 impl SpreadConstraint {
-    /// Upstream counts no pod for an empty selector, although every pod matches one.
+    /// Whether any pod can count towards the skew. Upstream counts none for an empty selector, although every
+    /// pod matches one.
     pub fn counts_pods(&self) -> bool {
         self.pods.selectors().any(|selector| !selector.is_empty())
     }
@@ -187,6 +212,7 @@ pub struct SpreadSpec {
 }
 
 impl SpreadSpec {
+    /// The constraint for a pod with these labels. Each of `matchLabelKeys` requires the pod's own value.
     pub(super) fn compile(&self, namespace: &Str, labels: &Labels) -> SpreadConstraint {
         let own =
             self.match_label_keys.iter().filter_map(|key| Some(Requirement::equals(key, labels.get(key)?)));
@@ -194,6 +220,7 @@ impl SpreadSpec {
         self.over(Interned::new(PodQuery::in_namespace(namespace, selector, true)))
     }
 
+    /// The constraint over the given pods. A profile's default constraints have no selector of their own.
     pub fn over(&self, pods: Interned<PodQuery>) -> SpreadConstraint {
         SpreadConstraint {
             topology_key: self.topology_key.clone(),

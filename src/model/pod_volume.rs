@@ -5,9 +5,10 @@ use serde::de::IgnoredAny;
 
 use super::Str;
 
+/// A volume that limits where its pod may run.
 #[derive(Clone, Debug, PartialEq)]
 pub enum PodVolume {
-    /// An ephemeral volume's claim must be controlled by the pod.
+    /// A PersistentVolumeClaim. That of an ephemeral volume is made for the pod, which must own it.
     Claim {
         name: Str,
         is_ephemeral: bool,
@@ -15,6 +16,7 @@ pub enum PodVolume {
     Disk(Disk),
 }
 
+/// The in-tree volume plugins whose disks can conflict, or count against a node's limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum DiskKind {
     Ebs,
@@ -40,11 +42,13 @@ pub fn driver_of_provisioner(provisioner: &str) -> &str {
     MIGRATED.iter().find(|(_, plugin, _)| *plugin == provisioner).map_or(provisioner, |(_, _, driver)| driver)
 }
 
-/// A volume of an in-tree plugin.
+/// A volume of an in-tree plugin, which a pod or a PersistentVolume names directly.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Disk {
     pub kind: DiskKind,
+    /// Identifies the disk among those of its kind.
     pub id: Str,
+    /// For RBD only. Two images of one name are the same disk only if they share a monitor.
     pub monitors: Vec<Str>,
     pub read_only: bool,
 }
@@ -57,7 +61,8 @@ pub struct Attachment {
 }
 
 impl Disk {
-    pub fn attachment(&self) -> Option<Attachment> {
+    /// How the disk counts against a node's limit, if its plugin has moved to CSI.
+    pub(crate) fn attachment(&self) -> Option<Attachment> {
         let (_, _, driver) = MIGRATED.iter().find(|(kind, ..)| *kind == self.kind)?;
         // An EBS volume may be written as aws://ZONE/ID.
         let handle = if self.kind == DiskKind::Ebs { self.id.rsplit('/').next()? } else { &self.id };
@@ -81,6 +86,7 @@ pub(super) struct VolumeWire {
     rbd: Option<Box<SourceWire>>,
 }
 
+/// Any one volume source. Each names its disk or claim in a different field, and all are read as `id`.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct SourceWire {

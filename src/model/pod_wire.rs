@@ -15,6 +15,7 @@ use super::{
 
 pub(super) type PodWire = Envelope<Spec, Status>;
 
+/// The fields of a pod's `spec` that scheduling reads.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Spec {
@@ -51,6 +52,7 @@ struct Named {
     name: Str,
 }
 
+/// An entry of `resourceClaims` or of `resourceClaimStatuses`.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct ClaimReference {
@@ -58,6 +60,7 @@ struct ClaimReference {
     resource_claim_name: Option<Str>,
 }
 
+/// The fields of a pod's `status` that scheduling reads.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Status {
@@ -73,6 +76,19 @@ pub struct Status {
 impl Status {
     fn condition(&self, kind: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.kind == kind)
+    }
+
+    /// A hand-written pod has no conditions, and is taken to be ready unless it says that it is Pending.
+    fn is_ready(&self) -> bool {
+        match self.condition("Ready") {
+            Some(ready) => ready.status == "True",
+            None => self.phase != "Pending",
+        }
+    }
+
+    fn is_preempted(&self) -> bool {
+        self.condition("DisruptionTarget")
+            .is_some_and(|target| target.status == "True" && target.reason == "PreemptionByScheduler")
     }
 }
 
@@ -103,6 +119,7 @@ fn non_empty(text: &Str) -> Option<Str> {
     (!text.is_empty()).then(|| text.clone())
 }
 
+/// The host ports of the containers that keep running. Those of ordinary init containers do not count.
 fn host_ports(spec: &Spec) -> Vec<HostPort> {
     let running =
         spec.init_containers.iter().filter(|container| container.is_sidecar()).chain(&spec.containers);
@@ -143,26 +160,36 @@ fn device_claims(spec: &Spec, status: &Status) -> Box<[PodDeviceClaim]> {
     spec.resource_claims.iter().filter_map(resolve).collect()
 }
 
-/// A scheduling field that a newer Kubernetes has. Ignoring one could break the rule that it states.
-fn unsupported_field(pod: &Pod, has_group: bool, has_workload: bool) -> Option<&'static str> {
-    let queries =
-        pod.pod_affinity.terms.iter().map(|term| &term.when_placed).chain(pod.spread.iter().map(|c| &c.pods));
+// The next two functions name what a pod uses from a newer Kubernetes. Such a pod is refused, because
+// ignoring the field could break the rule that it states.
+
+fn unsupported_field(spec: &Spec) -> Option<&'static str> {
+    if spec.scheduling_group.is_some() {
+        return Some("spec.schedulingGroup");
+    }
+    if spec.workload_ref.is_some() {
+        return Some("spec.workloadRef");
+    }
+    None
+}
+
+fn unsupported_operator(pod: &Pod) -> Option<&'static str> {
+    if pod.tolerations.iter().any(|toleration| toleration.operator == TolerationOperator::Unknown) {
+        return Some("a toleration operator other than Equal and Exists");
+    }
+    let affinity_queries = pod.pod_affinity.terms.iter().map(|term| &term.when_placed);
+    let queries = affinity_queries.chain(pod.spread.iter().map(|constraint| &constraint.pods));
     let mut requirements = queries.flat_map(|query| query.selectors()).flat_map(Selector::requirements);
-    let odd_toleration =
-        pod.tolerations.iter().any(|toleration| toleration.operator == TolerationOperator::Unknown);
-    [
-        (has_group, "spec.schedulingGroup"),
-        (has_workload, "spec.workloadRef"),
-        (odd_toleration, "a toleration operator other than Equal and Exists"),
-        (requirements.any(|r| r.operator == Operator::Unknown), "an unknown label selector operator"),
-    ]
-    .into_iter()
-    .find_map(|(is_used, field)| is_used.then_some(field))
+    if requirements.any(|requirement| requirement.operator == Operator::Unknown) {
+        return Some("an unknown label selector operator");
+    }
+    None
 }
 
 impl From<PodWire> for Pod {
     fn from(wire: PodWire) -> Self {
         let PodWire { metadata, spec, status } = wire;
+        let unsupported_field = unsupported_field(&spec);
         let resources = resources(&spec, &status);
         let (demand, limits) = (resources.demand(), resources.limits());
         let zero_resources = if spec.node_name.is_empty() { zero_resources(&spec) } else { Vec::new() };
@@ -173,7 +200,6 @@ impl From<PodWire> for Pod {
         let spread = spec.topology_spread_constraints.iter().map(|c| c.compile(namespace, &metadata.labels));
         let images = spec.init_containers.iter().chain(&spec.containers).map(Container::tagged_image);
         let selector = Selector::of_labels(&spec.node_selector);
-        let disruption = status.condition("DisruptionTarget");
         let mut pod = Self {
             key: metadata.key(),
             controller: metadata.controller().cloned().map(Interned::new),
@@ -184,9 +210,8 @@ impl From<PodWire> for Pod {
             never_preempts: spec.preemption_policy == "Never",
             is_terminating: metadata.deletion_timestamp.is_some(),
             is_finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
-            is_ready: status.condition("Ready").map_or(status.phase != "Pending", |c| c.status == "True"),
-            is_preempted: disruption
-                .is_some_and(|c| c.status == "True" && c.reason == "PreemptionByScheduler"),
+            is_ready: status.is_ready(),
+            is_preempted: status.is_preempted(),
             demand: Interned::new(demand),
             limits: Interned::new(limits),
             tolerations: Interned::new(spec.tolerations),
@@ -202,7 +227,7 @@ impl From<PodWire> for Pod {
             labels: Interned::new(metadata.labels),
         };
         if pod.node_name.is_none() {
-            let field = unsupported_field(&pod, spec.scheduling_group.is_some(), spec.workload_ref.is_some());
+            let field = unsupported_field.or_else(|| unsupported_operator(&pod));
             pod.pending = Some(Box::new(PendingStatus {
                 resource_version: metadata.resource_version,
                 generation: metadata.generation,

@@ -8,12 +8,13 @@ const NANO: i128 = 1_000_000_000;
 /// Kubernetes caps a quantity's magnitude here.
 const LARGEST: i128 = i64::MAX as i128 * NANO;
 
-/// A count of billionths, the finest step that Kubernetes keeps.
+/// An amount such as `500m` or `1.5Gi`, as a count of billionths, the finest step that Kubernetes keeps.
+/// Parsing and arithmetic saturate, so no input can overflow.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Quantity(i128);
 
 impl Quantity {
-    pub const fn from_milli(milli: i64) -> Self {
+    pub(crate) const fn from_milli(milli: i64) -> Self {
         Self(milli as i128 * 1_000_000)
     }
 
@@ -35,11 +36,11 @@ impl Quantity {
         self.0 % NANO == 0
     }
 
-    pub fn approximate(self) -> f64 {
+    pub(crate) fn approximate(self) -> f64 {
         self.0 as f64 / NANO as f64
     }
 
-    pub fn plus(self, other: Self) -> Self {
+    pub(crate) fn plus(self, other: Self) -> Self {
         Self((self.0 + other.0).clamp(-LARGEST, LARGEST))
     }
 
@@ -47,23 +48,62 @@ impl Quantity {
         self.plus(Self(-other.0))
     }
 
+    /// How many steps of this many billionths it takes, rounded away from zero.
     fn steps(self, step: i128) -> i64 {
         let magnitude = i64::try_from((self.0.abs() + step - 1) / step).unwrap_or(i64::MAX);
         if self.0 < 0 { -magnitude } else { magnitude }
     }
 }
 
-/// The power of ten and the power of two that a suffix stands for.
-fn scale(suffix: &str) -> Option<(i64, u32)> {
-    const DECIMAL: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
-    const BINARY: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
-    if let Some(at) = DECIMAL.iter().position(|known| *known == suffix) {
-        return Some((at as i64 * 3 - 9, 0));
+/// What a suffix multiplies its number by.
+#[derive(Default)]
+struct Scale {
+    power_of_ten: i64,
+    power_of_two: u32,
+}
+
+impl Scale {
+    fn of_suffix(suffix: &str) -> Option<Self> {
+        const DECIMAL: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
+        const BINARY: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
+        if let Some(at) = DECIMAL.iter().position(|known| *known == suffix) {
+            return Some(Self { power_of_ten: at as i64 * 3 - 9, ..Self::default() });
+        }
+        if let Some(at) = BINARY.iter().position(|known| *known == suffix) {
+            return Some(Self { power_of_two: (at as u32 + 1) * 10, ..Self::default() });
+        }
+        let exponent: i32 = suffix.strip_prefix(['e', 'E'])?.parse().ok()?;
+        Some(Self { power_of_ten: exponent.into(), ..Self::default() })
     }
-    if let Some(at) = BINARY.iter().position(|known| *known == suffix) {
-        return Some((0, (at as u32 + 1) * 10));
+
+    /// The billionths in a number with these digits before and after its point, rounded up and capped.
+    fn billionths(&self, whole: &str, fraction: &str) -> i128 {
+        // The number is read as `digits` times ten to the `exponent`. Digits that would overflow are dropped,
+        // and round the rest up.
+        let mut exponent = self.power_of_ten + 9 - fraction.len() as i64;
+        let mut digits = 0i128;
+        let mut rounds_up = false;
+        for digit in whole.bytes().chain(fraction.bytes()) {
+            if digits < (i128::MAX >> self.power_of_two) / 100 {
+                digits = digits * 10 + i128::from(digit - b'0');
+            } else {
+                exponent += 1;
+                rounds_up |= digit != b'0';
+            }
+        }
+        let digits = (digits + i128::from(rounds_up)) << self.power_of_two;
+        if digits == 0 {
+            return 0;
+        }
+        let power = u32::try_from(exponent.unsigned_abs()).ok().and_then(|n| 10i128.checked_pow(n));
+        match power {
+            Some(power) if exponent >= 0 => digits.saturating_mul(power).min(LARGEST),
+            Some(power) => ((digits - 1) / power + 1).min(LARGEST),
+            // The power itself overflows, so the number is either huge or less than the finest step.
+            None if exponent >= 0 => LARGEST,
+            None => 1,
+        }
     }
-    Some((suffix.strip_prefix(['e', 'E'])?.parse::<i32>().ok()?.into(), 0))
 }
 
 impl FromStr for Quantity {
@@ -78,27 +118,8 @@ impl FromStr for Quantity {
         if fraction.contains('.') || whole.len() + fraction.len() == 0 {
             return Err(invalid());
         }
-        let (tens, twos) = scale(suffix).ok_or_else(invalid)?;
-        let mut exponent = tens + 9 - fraction.len() as i64;
-        let (mut digits, mut dropped) = (0i128, false);
-        for digit in whole.bytes().chain(fraction.bytes()) {
-            if digits < (i128::MAX >> twos) / 100 {
-                digits = digits * 10 + i128::from(digit - b'0');
-            } else {
-                exponent += 1;
-                dropped |= digit != b'0';
-            }
-        }
-        let digits = (digits + i128::from(dropped)) << twos;
-        let power = u32::try_from(exponent.unsigned_abs()).ok().and_then(|n| 10i128.checked_pow(n));
-        let nanos = match power {
-            _ if digits == 0 => 0,
-            Some(power) if exponent >= 0 => digits.saturating_mul(power),
-            Some(power) => (digits - 1) / power + 1,
-            None if exponent >= 0 => LARGEST,
-            None => 1,
-        };
-        Ok(Self(nanos.min(LARGEST) * if text.starts_with('-') { -1 } else { 1 }))
+        let magnitude = Scale::of_suffix(suffix).ok_or_else(invalid)?.billionths(whole, fraction);
+        Ok(Self(if text.starts_with('-') { -magnitude } else { magnitude }))
     }
 }
 

@@ -9,13 +9,14 @@ pub const MEMORY: &str = "memory";
 pub const PODS: &str = "pods";
 pub const EPHEMERAL_STORAGE: &str = "ephemeral-storage";
 
-/// CPU in thousandths, everything else in whole units. No amount is negative.
+/// An amount of each resource: what a node offers, or what a pod asks for. CPU is in thousandths, and
+/// everything else in whole units. No amount is negative.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(from = "QuantityMap")]
 pub struct Resources {
     pub cpu: i64,
     pub memory: i64,
-    /// Sorted by name, without zeros.
+    /// Every other resource with its amount, sorted by name, without zeros.
     pub others: Vec<(Str, i64)>,
 }
 internable!(Resources);
@@ -43,20 +44,23 @@ impl Resources {
         match name {
             CPU => self.cpu,
             MEMORY => self.memory,
-            _ => {
-                self.others.binary_search_by(|(n, _)| n.as_str().cmp(name)).map_or(0, |at| self.others[at].1)
-            }
+            _ => match self.others.binary_search_by(|(known, _)| known.as_str().cmp(name)) {
+                Ok(at) => self.others[at].1,
+                Err(_) => 0,
+            },
         }
     }
 
-    pub fn set(&mut self, name: &str, amount: i64) {
+    pub(crate) fn set(&mut self, name: &str, amount: i64) {
         match name {
             CPU => self.cpu = amount,
             MEMORY => self.memory = amount,
             _ => {
                 self.others.retain(|(known, _)| known != name);
-                self.others.extend((amount > 0).then(|| (name.into(), amount)));
-                self.others.sort_unstable();
+                if amount > 0 {
+                    self.others.push((name.into(), amount));
+                    self.others.sort_unstable();
+                }
             }
         }
     }
@@ -68,6 +72,7 @@ impl Resources {
     }
 }
 
+/// Whether the resource is defined outside Kubernetes, as `nvidia.com/gpu` is.
 pub fn is_extended(name: &str) -> bool {
     name.contains('/')
         && !name.contains("kubernetes.io/")
@@ -75,6 +80,7 @@ pub fn is_extended(name: &str) -> bool {
         && is_label_key(name)
 }
 
+/// Whether upstream counts the resource beside CPU, memory, pods and ephemeral storage. It ignores the rest.
 pub fn is_scalar(name: &str) -> bool {
     name.starts_with("hugepages-")
         || name.starts_with("attachable-volumes-")
@@ -82,6 +88,7 @@ pub fn is_scalar(name: &str) -> bool {
         || is_extended(name)
 }
 
+/// Whether the resource's unit is the byte.
 pub fn is_bytes(name: &str) -> bool {
     matches!(name, MEMORY | EPHEMERAL_STORAGE | "storage") || name.starts_with("hugepages-")
 }
@@ -93,13 +100,17 @@ pub fn format_amount(name: &str, amount: i64) -> String {
         let text = format!("{}.{:0width$}", scaled / step, scaled % step, width = places as usize);
         text.trim_end_matches('0').trim_end_matches('.').to_owned()
     };
-    let unit =
-        [("Ti", 40), ("Gi", 30), ("Mi", 20), ("Ki", 10)].into_iter().find(|(_, bits)| amount >> bits > 0);
-    match unit {
-        _ if name == CPU => decimal(amount.into(), 3),
-        Some((suffix, bits)) if is_bytes(name) => decimal((i128::from(amount) * 100) >> bits, 2) + suffix,
-        _ => amount.to_string(),
+    if name == CPU {
+        return decimal(amount.into(), 3);
     }
+    if is_bytes(name) {
+        for (suffix, bits) in [("Ti", 40), ("Gi", 30), ("Mi", 20), ("Ki", 10)] {
+            if amount >> bits > 0 {
+                return decimal((i128::from(amount) * 100) >> bits, 2) + suffix;
+            }
+        }
+    }
+    amount.to_string()
 }
 
 #[cfg(test)]

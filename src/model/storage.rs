@@ -10,7 +10,7 @@ use super::{
 
 pub const READ_WRITE_ONCE_POD: &str = "ReadWriteOncePod";
 
-/// What a claim and the volume that serves it must agree on.
+/// What a claim and the volume that serves it must agree on exactly: class, volume mode and attributes class.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct VolumeFlavor {
     pub class: Str,
@@ -18,6 +18,7 @@ pub struct VolumeFlavor {
     pub attributes_class: Str,
 }
 
+/// The fields that the specs of a claim and of a volume have in common.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct SharedSpec {
@@ -48,21 +49,26 @@ fn storage_bytes(quantities: &QuantityMap) -> i64 {
     quantities.get("storage").map_or(0, |quantity| quantity.whole())
 }
 
-/// A PersistentVolumeClaim.
+/// A PersistentVolumeClaim: a request for storage, which pods name in their volumes.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(from = "Envelope<ClaimSpec, Phase>")]
 pub struct VolumeClaim {
     pub key: Key,
     pub uid: Str,
     pub resource_version: Str,
+    /// The UID of its owner. The claim of an ephemeral volume must be owned by its pod.
     pub controller_uid: Option<Str>,
     pub flavor: VolumeFlavor,
     pub access_modes: Vec<Str>,
     pub bytes: i64,
+    /// The labels that its volume must have.
     pub selector: Option<Selector>,
     pub volume_name: Option<Str>,
+    /// The node for which a scheduler has asked that its volume be provisioned.
     pub selected_node: Option<Str>,
+    /// It names a volume, and the volume controller has confirmed the binding.
     pub is_bound: bool,
+    /// The volume that it was bound to no longer exists.
     pub is_lost: bool,
     pub is_deleting: bool,
 }
@@ -97,7 +103,7 @@ impl From<Envelope<ClaimSpec, Phase>> for VolumeClaim {
     }
 }
 
-/// A PersistentVolume.
+/// A PersistentVolume: a piece of storage that exists, and that one claim can hold.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(from = "Envelope<VolumeSpec, Phase>")]
 pub struct Volume {
@@ -107,14 +113,20 @@ pub struct Volume {
     pub flavor: VolumeFlavor,
     pub access_modes: Interned<Vec<Str>>,
     pub bytes: i64,
+    /// The nodes that can use it, or `None` if all can.
     pub node_affinity: Option<Interned<NodeSelector>>,
+    /// The claim that it is bound to or set aside for.
     pub claim: Option<ClaimRef>,
+    /// How it counts against a node's limit on attached volumes, if it does.
     pub attachment: Option<Attachment>,
+    /// It is a CSI volume in its own right, and not an in-tree one that has moved to CSI.
     pub is_csi: bool,
+    /// Its phase is `Available`.
     pub is_available: bool,
     pub is_deleting: bool,
 }
 
+/// A volume's `claimRef`. One that an administrator wrote in advance has no UID.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct ClaimRef {
@@ -128,6 +140,7 @@ impl ClaimRef {
         Key::new(self.namespace.clone(), self.name.clone())
     }
 
+    /// Whether it refers to this very claim, and not to an earlier one of the same name.
     pub fn names(&self, claim: &VolumeClaim) -> bool {
         self.key() == claim.key && (self.uid.is_empty() || self.uid == claim.uid)
     }
@@ -181,12 +194,15 @@ impl From<Envelope<VolumeSpec, Phase>> for Volume {
     }
 }
 
+/// How and where the volumes of a class are made.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(from = "ClassWire")]
 pub struct StorageClass {
     pub name: Str,
     pub provisioner: Str,
+    /// Its binding mode is `WaitForFirstConsumer`, so the scheduler chooses the volume along with the node.
     pub waits_for_consumer: bool,
+    /// The nodes for which it may provision, or `None` for all.
     pub allowed_topologies: Option<NodeSelector>,
 }
 
@@ -206,7 +222,8 @@ struct TopologyWire {
 }
 
 impl StorageClass {
-    pub fn can_provision(&self) -> bool {
+    /// Whether it makes volumes on demand. If not, a claim must find one that exists.
+    pub(crate) fn can_provision(&self) -> bool {
         !matches!(self.provisioner.as_str(), "" | "kubernetes.io/no-provisioner")
     }
 }
@@ -230,6 +247,7 @@ impl From<ClassWire> for StorageClass {
     }
 }
 
+/// A CSINode: what the storage drivers on the node of the same name can do.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(from = "Envelope<CsiNodeSpec>")]
 pub struct CsiNode {
@@ -264,10 +282,12 @@ impl From<Envelope<CsiNodeSpec>> for CsiNode {
     }
 }
 
+/// A CSIDriver.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(from = "Envelope<CsiDriverSpec>")]
 pub struct CsiDriver {
     pub name: Str,
+    /// It reports its free space in [`StorageCapacity`] objects, which provisioning must then respect.
     pub publishes_capacity: bool,
 }
 
@@ -283,13 +303,15 @@ impl From<Envelope<CsiDriverSpec>> for CsiDriver {
     }
 }
 
-/// A CSIStorageCapacity.
+/// A CSIStorageCapacity: the room that a driver has left for one class, on some nodes.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(from = "CapacityWire")]
 pub struct StorageCapacity {
     pub key: Key,
     pub class: Str,
+    /// The nodes that it describes. `None` describes no node.
     pub nodes: Option<Selector>,
+    /// In bytes. `None` means that the driver has not said, so no claim fits.
     pub largest_volume: Option<i64>,
 }
 
@@ -314,12 +336,14 @@ impl From<CapacityWire> for StorageCapacity {
     }
 }
 
+/// A volume that is attached to a node. It counts against the node's limit even after its pod has gone.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(from = "Envelope<AttachmentSpec>")]
 pub struct VolumeAttachment {
     pub name: Str,
     pub node: Str,
     pub driver: Str,
+    /// The name of the PersistentVolume. An inline volume has none.
     pub volume: Option<Str>,
 }
 

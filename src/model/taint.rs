@@ -10,18 +10,22 @@ pub const UNSCHEDULABLE_TAINT: &str = "node.kubernetes.io/unschedulable";
 pub const NOT_READY_TAINT: &str = "node.kubernetes.io/not-ready";
 pub const UNREACHABLE_TAINT: &str = "node.kubernetes.io/unreachable";
 
+/// What a taint does to pods that do not tolerate it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
 pub enum Effect {
+    /// For tolerations only: one that names no effect tolerates them all.
     #[default]
     #[serde(rename = "")]
     Any,
     NoSchedule,
     PreferNoSchedule,
     NoExecute,
+    /// Any other word. A taint with such an effect does nothing.
     #[serde(other)]
     Unknown,
 }
 
+/// A mark on a node that keeps pods away, unless they tolerate it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
 #[serde(default)]
 pub struct Taint {
@@ -30,16 +34,19 @@ pub struct Taint {
     pub effect: Effect,
 }
 
+/// Whether a toleration needs the taint's value to be equal to its own, or takes any value.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 pub enum TolerationOperator {
     #[default]
     #[serde(alias = "")]
     Equal,
     Exists,
+    /// Any other word, such as one from a newer release. It tolerates nothing.
     #[serde(other)]
     Unknown,
 }
 
+/// A pod's permission to ignore some taints. An empty key stands for every key.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Toleration {
@@ -47,6 +54,7 @@ pub struct Toleration {
     pub operator: TolerationOperator,
     pub value: Str,
     pub effect: Effect,
+    /// How long the pod may stay after a `NoExecute` taint appears. `None` is for ever.
     pub toleration_seconds: Option<i64>,
 }
 
@@ -57,7 +65,7 @@ impl Taint {
         Self { key: key.into(), value: Str::default(), effect }
     }
 
-    /// What a cordon amounts to.
+    /// The taint that a pod must tolerate in order to be placed on a cordoned node.
     pub const fn cordon() -> Self {
         Self {
             key: Str::new_static(UNSCHEDULABLE_TAINT),
@@ -66,6 +74,7 @@ impl Taint {
         }
     }
 
+    /// Whether it keeps pods off the node, and does not merely lower its score.
     pub fn is_hard(&self) -> bool {
         matches!(self.effect, Effect::NoSchedule | Effect::NoExecute)
     }
@@ -83,7 +92,7 @@ impl fmt::Display for Taint {
 }
 
 impl Toleration {
-    pub fn tolerates(&self, taint: &Taint) -> bool {
+    pub(crate) fn tolerates(&self, taint: &Taint) -> bool {
         (self.effect == Effect::Any || self.effect == taint.effect)
             && (self.key.is_empty() || self.key == taint.key)
             && match self.operator {

@@ -7,6 +7,7 @@ use serde::de::IgnoredAny;
 
 use super::{Envelope, Key, Labels, Pod, Selector, Str};
 
+/// A namespace. Its labels matter to affinity terms that have a `namespaceSelector`.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(from = "Envelope<IgnoredAny>")]
 pub struct Namespace {
@@ -20,13 +21,15 @@ impl From<Envelope<IgnoredAny>> for Namespace {
     }
 }
 
-/// A Service or a controller, which default spreading reads for its selector.
+/// A Service or a controller, of which only the selector is kept. A pod with no spread constraints of its own
+/// is spread among the pods that its groupings select.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Grouping {
     pub key: Key,
     pub selector: Selector,
 }
 
+/// A spec of which only `selector` is read. Older kinds state it as plain labels.
 #[derive(Default, Deserialize)]
 pub(super) struct Selecting<S> {
     selector: Option<S>,
@@ -47,12 +50,15 @@ impl From<Envelope<Selecting<Labels>>> for Grouping {
     }
 }
 
-/// A PodDisruptionBudget.
+/// A PodDisruptionBudget. Only its status is read, in which the disruption controller has worked out the
+/// spec.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(from = "Envelope<Selecting<Selector>, BudgetStatus>")]
 pub struct Budget {
     pub key: Key,
+    /// `None` covers no pod, and an empty selector covers the whole namespace.
     pub selector: Option<Selector>,
+    /// How many more of its healthy pods may be evicted now.
     pub disruptions_allowed: i64,
     pub current_healthy: i64,
     pub desired_healthy: i64,
@@ -83,7 +89,7 @@ impl From<Envelope<Selecting<Selector>, BudgetStatus>> for Budget {
 }
 
 impl Budget {
-    pub fn covers(&self, pod: &Pod) -> bool {
+    pub(crate) fn covers(&self, pod: &Pod) -> bool {
         self.key.namespace == pod.key.namespace
             && self.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
     }

@@ -52,7 +52,8 @@ pub struct FreeVolumes {
     groups: CowMap<(Tag, VolumeAffinity), Arc<BySize>>,
     volumes_per_tag: CowMap<Tag, usize>,
     affinities_by_tag: MultiMap<Tag, VolumeAffinity>,
-    /// For each flavor's `Tag::any`, its affinities under labels that their nodes must have.
+    /// Finds the affinities that a node may match. Each is filed under its volumes' `Tag::any`, together with
+    /// labels of which its nodes must have one.
     affinities_by_node_label: MultiMap<(Tag, Anchor), VolumeAffinity>,
 }
 
@@ -62,7 +63,8 @@ fn narrowest_requirement(term: &NodeTerm) -> Option<&Requirement> {
     naming_values.min_by_key(|requirement| requirement.key != HOSTNAME_LABEL)
 }
 
-/// Labels of which every node that can use the volume has one, or `None` if there are no such labels.
+/// Some labels, as key and value, such that every node that can use the volume has at least one of them. It
+/// is `None` if the volume's affinity names no such labels.
 pub(super) fn required_node_labels(volume: &Volume) -> Option<Vec<(&Str, &Str)>> {
     let mut labels = Vec::new();
     for term in &volume.node_affinity.as_ref()?.terms {
@@ -122,12 +124,13 @@ impl FreeVolumes {
         }
     }
 
+    /// How many volumes have each of the tags, added up.
     fn count(&self, tags: &[Tag]) -> usize {
         tags.iter().filter_map(|tag| self.volumes_per_tag.get(tag)).sum()
     }
 
     /// Starts a search from whichever of the claim's demands the fewest volumes meet.
-    pub fn search<'a>(&'a self, claim: &'a VolumeClaim) -> VolumeSearch<'a> {
+    pub(crate) fn search<'a>(&'a self, claim: &'a VolumeClaim) -> VolumeSearch<'a> {
         let flavor = &claim.flavor;
         let by_mode = claim.access_modes.iter().map(|mode| [Tag::access_mode(flavor, mode)].into());
         let by_label = claim
@@ -154,21 +157,23 @@ pub struct VolumeSearch<'a> {
 }
 
 impl<'a> VolumeSearch<'a> {
-    /// The node affinities of those volumes. One may come more than once.
-    pub fn affinities(&self) -> impl Iterator<Item = &'a VolumeAffinity> {
+    /// The node affinities of the volumes that may suit the claim. One may come more than once.
+    pub(crate) fn affinities(&self) -> impl Iterator<Item = &'a VolumeAffinity> {
         self.tags.iter().flat_map(|tag| self.free.affinities_by_tag.get(tag))
     }
 
     /// The smallest volume that suits the claim, wherever it is.
-    pub fn smallest(&self) -> Option<&'a Arc<Volume>> {
+    pub(crate) fn smallest(&self) -> Option<&'a Arc<Volume>> {
         self.smallest_with(self.affinities(), |_| false)
     }
 
     /// The smallest volume that suits the claim, that the node can use, and that is not taken.
-    pub fn smallest_on(&self, node: &Node, is_taken: impl Fn(&Volume) -> bool) -> Option<&'a Arc<Volume>> {
-        let labels = node.labels.iter().map(|(key, value)| Anchor::label(key, value));
-        let affinities = labels
-            .chain([Anchor::EVERYTHING])
+    pub(crate) fn smallest_on(
+        &self,
+        node: &Node,
+        is_taken: impl Fn(&Volume) -> bool,
+    ) -> Option<&'a Arc<Volume>> {
+        let affinities = Anchor::all_of_labels(&node.labels)
             .flat_map(|anchor| self.free.affinities_by_node_label.get(&(self.flavor, anchor)))
             .filter(|affinity| affinity.as_ref().is_none_or(|affinity| affinity.matches(node)));
         self.smallest_with(affinities, is_taken)
@@ -190,7 +195,7 @@ impl<'a> VolumeSearch<'a> {
     }
 
     /// Whether the volume has all that the claim asks for, leaving size aside.
-    pub fn suits(&self, volume: &Volume) -> bool {
+    pub(crate) fn suits(&self, volume: &Volume) -> bool {
         let claim = self.claim;
         volume.flavor == claim.flavor
             && claim.access_modes.iter().all(|mode| volume.access_modes.contains(mode))

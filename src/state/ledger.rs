@@ -3,24 +3,29 @@
 use super::collections::{CowMap, CowVec, Slot};
 use crate::model::{CPU, Demand, MEMORY, PODS, Resources, Str};
 
+/// One resource on every node. Both columns are indexed by slot.
 #[derive(Clone, Default)]
 pub struct Account {
     pub allocatable: CowVec<i64>,
-    /// Sticks at `i64::MAX` on overflow, until the node is summed afresh.
+    /// The sum over the node's pods. On overflow it sticks at `i64::MAX`, until the node is summed afresh.
     pub requested: CowVec<i64>,
     /// How many nodes list the resource.
     listings: usize,
 }
 
+/// An [`Account`] for each resource. Columns let a filter or a score go through all the nodes with vector
+/// instructions.
 #[derive(Clone, Default)]
 pub struct Ledger {
     pub cpu: Account,
     pub memory: Account,
     pub pods: Account,
-    /// CPU and memory with the stand-ins that the NodeResourcesFit score uses for absent requests.
+    /// Requested CPU and memory, in that order, as the NodeResourcesFit score counts them: with a default
+    /// amount for each container that requests none.
     pub scored: [CowVec<i64>; 2],
-    /// Only resources that some node lists, so that pods cannot add columns.
+    /// The other resources. Only those that some node lists are here, so that pods cannot add columns.
     others: CowMap<Str, Account>,
+    /// All zeros. It stands in for any resource that no node lists.
     unknown: Account,
 }
 
@@ -39,7 +44,8 @@ impl Ledger {
         std::ptr::eq(account, &self.unknown)
     }
 
-    /// Rewrites a node's entries from scratch.
+    /// Rewrites a node's entries from scratch. `old` and `new` are what it offered and now offers, and
+    /// `demands` are those of its pods.
     pub(super) fn restate<'a>(
         &mut self,
         slot: Slot,
@@ -47,6 +53,7 @@ impl Ledger {
         new: &Resources,
         demands: impl Iterator<Item = &'a Demand>,
     ) {
+        // The new listings are counted first, so that an account which the node keeps is not dropped in between.
         for (resources, by) in [(new, 1), (old, -1)] {
             for (name, _) in resources.others.iter().filter(|(name, _)| name != PODS) {
                 let account = self.others.get_or_insert_with(name.clone(), || self.unknown.clone());
@@ -68,7 +75,8 @@ impl Ledger {
         }
     }
 
-    /// Adds or takes away one pod. Returns false if a sum has overflowed, and so cannot be undone.
+    /// Adds one pod if `sign` is 1, and takes it away if it is -1. Returns false if one of the node's sums
+    /// had overflowed, in which case subtracting is wrong and the caller must restate the node.
     pub(super) fn shift(&mut self, slot: Slot, demand: &Demand, sign: i64) -> bool {
         let mut is_exact = true;
         let mut shift = |column: &mut CowVec<i64>, amount: i64| {

@@ -1,15 +1,28 @@
 //! Which placed pods match a selector, and whose terms match an incoming pod, without visiting every pod.
+//!
+//! Three things are filed here under [`Anchor`]s, so that each finds the others by a few lookups:
+//!
+//! - A **group** is the placed pods that have the same namespace and labels. A selector is tested once for a
+//!   whole group.
+//! - A **tracker** is the answer to one [`PodQuery`], kept up to date as pods come and go. The replicas of a
+//!   workload ask the same question, so only the first pays for counting.
+//! - The **terms** of placed pods are kept because anti-affinity works both ways: a pod that is already on a
+//!   node can keep an incoming one away.
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::collections::{Counts, CowMap, MultiMap, Slot, Usage};
-use crate::model::{AffinityTerm, Anchor, Interned, Labels, Matcher, Operator, Pod, PodQuery, Selector, Str};
+use crate::model::{
+    AffinityTerm, Anchor, Interned, Labels, Matcher, Operator, Pod, PodQuery, Requirement, Selector, Str,
+};
 
 type Query = Interned<PodQuery>;
 type Anchors = SmallVec<[Anchor; 2]>;
 
-/// Past this many anchors for one query, a wider one is used.
+/// A requirement that would need more anchors than this is not used for filing its query.
 const MAX_ANCHORS: usize = 64;
+/// A matcher that lists more namespaces than this is filed as if it covered them all.
+const MAX_NAMESPACE_ANCHORS: usize = 8;
 
 /// Pods that no selector can tell apart.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -26,33 +39,65 @@ impl Group {
     }
 }
 
+/// The pods on each node that match one query.
 #[derive(Clone)]
 struct Tracker {
     counts: Counts,
+    /// Where it is filed in `trackers_by_anchor`.
     anchors: Anchors,
+    /// Set by each use and cleared by each sweep. A sweep drops the trackers in which it is still clear.
     is_recently_used: bool,
 }
 
+/// The placed pods, as affinity, spreading and disruption budgets see them. Trackers are only a cache:
+/// dropping one changes the cost of an answer and never the answer.
 #[derive(Clone, Default)]
 pub struct Matches {
+    /// The labels of each namespace.
     namespaces: CowMap<Str, Labels>,
     groups: Usage<Group>,
     groups_by_anchor: MultiMap<Anchor, Group>,
     trackers: CowMap<Query, Tracker>,
     trackers_by_anchor: MultiMap<Anchor, Query>,
+    /// Roughly the memory that all trackers take.
     tracker_bytes: usize,
     /// The affinity terms of placed pods, with the pods that carry each.
     terms: Usage<Interned<AffinityTerm>>,
+    /// Where each term was filed. The choice depends on what else was there at the time, so it must be kept.
     term_anchors: CowMap<Interned<AffinityTerm>, Anchors>,
     terms_by_anchor: MultiMap<Anchor, Interned<AffinityTerm>>,
 }
 
+/// Roughly the memory of a tracker with these counts.
 fn bytes_of(counts: &Counts) -> usize {
     256 + counts.bytes()
 }
 
+/// An anchor for each of the matcher's namespaces, or one for all namespaces if it has many or selects them.
+fn namespace_anchors(matcher: &Matcher) -> Anchors {
+    if matcher.namespace_selector.is_some() || matcher.namespaces.len() > MAX_NAMESPACE_ANCHORS {
+        return smallvec![Anchor::EVERYTHING];
+    }
+    matcher.namespaces.iter().map(|name| Anchor::namespace(name)).collect()
+}
+
+/// An anchor for each of an `In` requirement's values in each of the scopes, without repeats.
+fn label_anchors(requirement: &Requirement, scopes: &Anchors) -> Anchors {
+    let mut anchors = Anchors::new();
+    for value in &requirement.values {
+        let label = Anchor::label(&requirement.key, value);
+        for scope in scopes {
+            let anchor = label.within(*scope);
+            if !anchors.contains(&anchor) {
+                anchors.push(anchor);
+            }
+        }
+    }
+    anchors
+}
+
 impl Matches {
-    pub fn namespaces(&self) -> &CowMap<Str, Labels> {
+    pub(crate) fn namespaces(&self) -> &CowMap<Str, Labels> {
         &self.namespaces
     }
 
@@ -75,7 +120,7 @@ impl Matches {
     }
 
     /// Whether the query selects the pod, terminating or not.
-    pub fn covers(&self, query: &PodQuery, pod: &Pod) -> bool {
+    pub(crate) fn covers(&self, query: &PodQuery, pod: &Pod) -> bool {
         self.covers_labels(query, &pod.key.namespace, &pod.labels)
     }
 
@@ -84,35 +129,27 @@ impl Matches {
             && self.covers_labels(query, &group.namespace, &group.labels)
     }
 
-    /// Anchors of which every matching pod has exactly one, chosen so that few other pods have any.
+    /// Where to file a query. Every pod that matches it has exactly one of these anchors, so none is counted
+    /// twice. A pod must satisfy all the matchers, so the anchors of any one would do: it takes the least crowded.
     fn anchors(&self, query: &PodQuery) -> Anchors {
-        let of_matcher = |matcher: &Matcher| {
-            let Some(selector) = &matcher.selector else { return Anchors::new() };
-            let scopes: Anchors = match matcher.namespace_selector {
-                None if matcher.namespaces.len() <= 8 => {
-                    matcher.namespaces.iter().map(|n| Anchor::namespace(n)).collect()
-                }
-                _ => [Anchor::EVERYTHING].into_iter().collect(),
-            };
-            let listed =
-                selector.requirements().iter().filter(|requirement| requirement.operator == Operator::In);
-            let choices = listed
-                .filter(|requirement| requirement.values.len() * scopes.len() <= MAX_ANCHORS)
-                .map(|r| {
-                    let pairs = r.values.iter().map(|value| Anchor::label(&r.key, value));
-                    let mut anchors = Anchors::new();
-                    for anchor in pairs.flat_map(|pair| scopes.iter().map(move |scope| pair.within(*scope))) {
-                        if !anchors.contains(&anchor) {
-                            anchors.push(anchor);
-                        }
-                    }
-                    anchors
-                });
-            choices.min_by_key(|anchors| self.crowding(anchors)).unwrap_or_else(|| scopes.clone())
-        };
-        query.matchers.iter().map(of_matcher).min_by_key(|anchors| self.crowding(anchors)).unwrap_or_default()
+        let choices = query.matchers.iter().map(|matcher| self.matcher_anchors(matcher));
+        choices.min_by_key(|anchors| self.crowding(anchors)).unwrap_or_default()
     }
 
+    fn matcher_anchors(&self, matcher: &Matcher) -> Anchors {
+        let Some(selector) = &matcher.selector else { return Anchors::new() };
+        let scopes = namespace_anchors(matcher);
+        let choices = selector
+            .requirements()
+            .iter()
+            .filter(|requirement| requirement.operator == Operator::In)
+            .filter(|requirement| requirement.values.len() * scopes.len() <= MAX_ANCHORS)
+            .map(|requirement| label_anchors(requirement, &scopes));
+        // A selector that requires no particular label is filed under its namespaces alone.
+        choices.min_by_key(|anchors| self.crowding(anchors)).unwrap_or(scopes)
+    }
+
+    /// How much is filed under the anchors already, and so would have to be tested by a lookup.
     fn crowding(&self, anchors: &Anchors) -> usize {
         let filed = |a| {
             self.groups_by_anchor.count(a) + self.trackers_by_anchor.count(a) + self.terms_by_anchor.count(a)
@@ -126,16 +163,16 @@ impl Matches {
         Counts::sum_of(matching.filter_map(|group| self.groups.get(group)))
     }
 
-    /// The matching pods on each node.
-    pub fn counts(&self, query: &Query) -> Counts {
+    /// How many pods on each node match the query. Without a tracker, they are counted now.
+    pub(crate) fn counts(&self, query: &Query) -> Counts {
         match self.trackers.get(query) {
             Some(tracker) => tracker.counts.clone(),
             None => self.count_afresh(query, &self.anchors(query)),
         }
     }
 
-    /// The terms of placed pods that select this pod, with the pods that carry each.
-    pub fn terms_covering(&self, pod: &Pod) -> Vec<(Interned<AffinityTerm>, Counts)> {
+    /// The terms of placed pods that select this pod, each with how many pods on each node carry it.
+    pub(crate) fn terms_covering(&self, pod: &Pod) -> Vec<(Interned<AffinityTerm>, Counts)> {
         if self.terms.is_empty() {
             return Vec::new();
         }
@@ -147,11 +184,14 @@ impl Matches {
     }
 
     /// Keeps the query's counts up to date from now on, within `budget` bytes for all trackers.
-    pub fn track(&mut self, query: &Query, budget: usize) {
+    pub(crate) fn track(&mut self, query: &Query, budget: usize) {
         match self.trackers.get(query) {
             Some(tracker) if tracker.is_recently_used => {}
             Some(_) => {
-                self.trackers.get_mut(query).into_iter().for_each(|tracker| tracker.is_recently_used = true)
+                // Writing may copy a shard that a snapshot shares, so it is done only when the mark is clear.
+                if let Some(tracker) = self.trackers.get_mut(query) {
+                    tracker.is_recently_used = true;
+                }
             }
             None => {
                 while self.tracker_bytes > budget {
@@ -167,7 +207,7 @@ impl Matches {
     }
 
     /// Drops the trackers that have not been used since the last call.
-    pub fn drop_idle_trackers(&mut self) {
+    pub(crate) fn drop_idle_trackers(&mut self) {
         self.drop_trackers(|_, tracker| !std::mem::take(&mut tracker.is_recently_used));
     }
 
@@ -182,11 +222,12 @@ impl Matches {
         }
     }
 
-    /// Returns whether anything changed.
+    /// Stores or removes a namespace's labels. Returns whether anything changed.
     pub(super) fn set_namespace(&mut self, name: Str, labels: Option<Labels>) -> bool {
         if self.namespaces.get(&name) == labels.as_ref() {
             return false;
         }
+        // The namespace's pods may now match other queries. Those trackers are counted again when next needed.
         if self.groups_by_anchor.count(&Anchor::namespace(&name)) > 0 {
             self.drop_trackers(|query, _| query.reads_namespace_labels());
         }
@@ -194,7 +235,7 @@ impl Matches {
         true
     }
 
-    /// Counts a pod onto a node, or off it.
+    /// Counts a pod onto a node if `by` is 1, and off it if `by` is -1.
     pub(super) fn shift(&mut self, slot: Slot, pod: &Pod, by: i32) {
         let group = Group::of(pod);
         let anchors = || Anchor::all_of(&group.namespace, &group.labels);
@@ -213,12 +254,25 @@ impl Matches {
             }
         }
         for term in &pod.pod_affinity.terms {
-            if self.terms.shift(term, slot, by) {
-                let new = (by > 0).then(|| self.anchors(&term.when_placed));
-                let old = self.term_anchors.set(term.clone(), new.clone());
-                for anchor in old.into_iter().chain(new).flatten() {
-                    self.terms_by_anchor.set(anchor, term.clone(), by > 0);
-                }
+            self.shift_term(slot, term, by);
+        }
+    }
+
+    /// A term is filed when the first pod that carries it is placed, and removed when the last one leaves.
+    fn shift_term(&mut self, slot: Slot, term: &Interned<AffinityTerm>, by: i32) {
+        let is_first_or_last = self.terms.shift(term, slot, by);
+        if !is_first_or_last {
+            return;
+        }
+        if by > 0 {
+            let anchors = self.anchors(&term.when_placed);
+            for anchor in &anchors {
+                self.terms_by_anchor.insert(*anchor, term.clone());
+            }
+            self.term_anchors.insert(term.clone(), anchors);
+        } else {
+            for anchor in self.term_anchors.remove(term).unwrap_or_default() {
+                self.terms_by_anchor.remove(&anchor, term);
             }
         }
     }

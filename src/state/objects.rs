@@ -1,4 +1,7 @@
-//! Stores the kinds other than nodes and pods, and notes which nodes each change concerns.
+//! Stores the kinds other than nodes and pods.
+//!
+//! Plugins cache, for each node, whether its free volumes and devices can serve a claim. So each change here
+//! also notes in the supply log which nodes it concerns. The `touch_` functions do that.
 
 use std::sync::Arc;
 
@@ -7,12 +10,13 @@ use super::free_volumes::required_node_labels;
 use super::storage::capacity_requirement;
 use crate::model::{Allocation, DeviceSlice, Key, Kind, Object, PoolId, Reach, StorageCapacity, Str, Volume};
 
-/// A write's reply can overtake the watch, which must not then wind the object back.
+/// Whether one resource version is earlier than another. A version that is not a number is never older.
 fn is_older(incoming: &str, stored: &str) -> bool {
     matches!((incoming.parse::<u64>(), stored.parse::<u64>()), (Ok(incoming), Ok(stored)) if incoming < stored)
 }
 
 impl State {
+    /// The key of every stored object of a kind.
     pub fn keys(&self, kind: Kind) -> Vec<Key> {
         fn global<'a>(names: impl Iterator<Item = &'a Str>) -> Vec<Key> {
             names.cloned().map(Key::global).collect()
@@ -38,8 +42,12 @@ impl State {
         }
     }
 
-    /// For the kinds that the scheduler writes: whether the stored object is newer, if there is one.
-    pub fn holds_newer(&self, object: &Object) -> Option<bool> {
+    /// Whether the stored version of the object is newer than this one. It is `None` if none is stored, or if
+    /// the scheduler never writes this kind.
+    ///
+    /// The reply to our own write can arrive before the watch has delivered earlier versions. Those must not
+    /// then wind the object back.
+    pub(crate) fn holds_newer(&self, object: &Object) -> Option<bool> {
         Some(match object {
             Object::Volume(new) => {
                 is_older(&new.resource_version, &self.storage.volumes().get(&new.name)?.resource_version)
@@ -55,7 +63,7 @@ impl State {
     }
 
     /// Stores an object, or removes it if `object` is `None`. Returns whether anything changed.
-    pub fn set_object(&mut self, kind: Kind, key: Key, object: Option<Object>) -> bool {
+    pub(crate) fn set_object(&mut self, kind: Kind, key: Key, object: Option<Object>) -> bool {
         macro_rules! given {
             ($variant:ident) => {
                 if let Some(Object::$variant(inner)) = object { Some(inner) } else { None }
@@ -100,14 +108,16 @@ impl State {
         is_changed
     }
 
-    pub fn reserve_volume(&mut self, name: &Str, claim: Option<Key>) {
+    /// Sets a free volume aside for a claim, or takes back one such reservation if `claim` is `None`.
+    pub(crate) fn reserve_volume(&mut self, name: &Str, claim: Option<Key>) {
         self.storage.reserve_volume(name, claim);
         if let Some(volume) = self.storage.volumes().get(name).cloned() {
             self.touch_volume(&volume);
         }
     }
 
-    pub fn reserve_devices(&mut self, claim: Key, allocation: Option<Arc<Allocation>>) {
+    /// Sets devices aside for a claim, or releases them if `allocation` is `None`.
+    pub(crate) fn reserve_devices(&mut self, claim: Key, allocation: Option<Arc<Allocation>>) {
         let pools = self.devices.reserve(claim, allocation);
         self.touch_pools(&pools);
     }
@@ -121,6 +131,7 @@ impl State {
     }
 
     fn touch_volume(&mut self, volume: &Volume) {
+        // A volume that a claim holds is in no node's supply.
         if volume.claim.is_some() {
             return;
         }
@@ -174,11 +185,11 @@ impl State {
 
     fn touch_reach(&mut self, reach: &Reach) {
         match reach {
-            Reach::Node(name) => self
-                .nodes
-                .slot(name)
-                .into_iter()
-                .for_each(|slot| self.supply_log.touch(slot, self.nodes.len())),
+            Reach::Node(name) => {
+                if let Some(slot) = self.nodes.slot(name) {
+                    self.supply_log.touch(slot, self.nodes.len());
+                }
+            }
             Reach::Selected(_) | Reach::AllNodes => self.supply_log.touch_all(),
         }
     }

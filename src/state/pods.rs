@@ -1,5 +1,4 @@
-//! Every pod, by name. Records lie in order of arrival and the index is plain numbers, so a change
-//! after a snapshot copies a few records and one block of memory, not a pointer for every pod.
+//! Every pod that the scheduler knows, by name.
 
 use std::sync::Arc;
 
@@ -8,31 +7,49 @@ use hashbrown::HashTable;
 use super::collections::{CowVec, Slot};
 use crate::model::{Key, Pod, hash_of};
 
+/// A pod, and the node on which it is counted.
 #[derive(Clone)]
 pub struct PodRecord {
     pub pod: Arc<Pod>,
-    /// Where it is, or has been sent.
+    /// The node that it runs on or is being bound to. It is `None` while the pod waits for one.
     pub slot: Option<Slot>,
 }
 
 impl PodRecord {
-    /// It counts on a node although the API server has not yet shown it there.
+    /// Whether the pod is counted on a node although the API server has not yet shown it there.
     pub fn is_assumed(&self) -> bool {
         self.slot.is_some() && self.pod.node_name.is_none()
     }
 }
 
-/// Half of a key's hash, so that the index grows without reading any pod, and the record's position.
-type Entry = (u32, u32);
+/// What the index holds for one pod.
+#[derive(Clone, Copy, PartialEq)]
+struct Entry {
+    /// Half of the key's hash. It is kept so that the index can grow without reading any pod.
+    hash: u32,
+    /// Where the pod is in `records`.
+    position: u32,
+}
 
+/// A map from a pod's key to its record.
+///
+/// It is not a `CowMap`, because a burst of new pods would touch, and so copy, every shard after each
+/// snapshot. Here records lie in order of arrival, so a burst copies a few chunks. The index is copied whole,
+/// but it is plain numbers in one block of memory.
 #[derive(Clone, Default)]
 pub struct Pods {
     index: Arc<HashTable<Entry>>,
     records: CowVec<Option<PodRecord>>,
+    /// The positions in `records` that removed pods have left empty.
     free: Vec<u32>,
 }
 
-/// The table takes its buckets from a hash's low bits and its tags from the high ones.
+fn half_hash(key: &Key) -> u32 {
+    hash_of(key) as u32
+}
+
+/// Spreads half a hash over 64 bits, because the table takes its buckets from a hash's low bits and its tags
+/// from the high ones.
 fn widen(half: u32) -> u64 {
     u64::from(half).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
@@ -46,15 +63,17 @@ impl Pods {
         self.index.is_empty()
     }
 
-    fn find(&self, key: &Key) -> (u32, Option<u32>) {
-        let half = hash_of(key) as u32;
-        let is_named =
-            |at: u32| self.records[at as usize].as_ref().is_some_and(|record| record.pod.key == *key);
-        (half, self.index.find(widen(half), |(known, at)| *known == half && is_named(*at)).map(|(_, at)| *at))
+    fn find(&self, hash: u32, key: &Key) -> Option<Entry> {
+        let is_wanted = |entry: &Entry| {
+            entry.hash == hash
+                && self.records[entry.position as usize].as_ref().is_some_and(|record| record.pod.key == *key)
+        };
+        self.index.find(widen(hash), is_wanted).copied()
     }
 
     pub fn get(&self, key: &Key) -> Option<&PodRecord> {
-        self.records[self.find(key).1? as usize].as_ref()
+        let entry = self.find(half_hash(key), key)?;
+        self.records[entry.position as usize].as_ref()
     }
 
     pub fn values(&self) -> impl Iterator<Item = &PodRecord> {
@@ -62,19 +81,19 @@ impl Pods {
     }
 
     pub(super) fn insert(&mut self, record: PodRecord) -> Option<PodRecord> {
-        let (half, known) = self.find(&record.pod.key);
-        let at = known.unwrap_or_else(|| {
-            let at = self.free.pop().unwrap_or(self.len() as u32);
-            Arc::make_mut(&mut self.index).insert_unique(widen(half), (half, at), |(half, _)| widen(*half));
-            at
+        let hash = half_hash(&record.pod.key);
+        let entry = self.find(hash, &record.pod.key).unwrap_or_else(|| {
+            let entry = Entry { hash, position: self.free.pop().unwrap_or(self.len() as u32) };
+            Arc::make_mut(&mut self.index).insert_unique(widen(hash), entry, |other| widen(other.hash));
+            entry
         });
-        self.records.get_mut(at as usize).replace(record)
+        self.records.get_mut(entry.position as usize).replace(record)
     }
 
     pub(super) fn remove(&mut self, key: &Key) -> Option<PodRecord> {
-        let (half, Some(at)) = self.find(key) else { return None };
-        Arc::make_mut(&mut self.index).find_entry(widen(half), |entry| *entry == (half, at)).ok()?.remove();
-        self.free.push(at);
-        self.records.get_mut(at as usize).take()
+        let entry = self.find(half_hash(key), key)?;
+        Arc::make_mut(&mut self.index).find_entry(widen(entry.hash), |other| *other == entry).ok()?.remove();
+        self.free.push(entry.position);
+        self.records.get_mut(entry.position as usize).take()
     }
 }

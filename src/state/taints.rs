@@ -55,18 +55,22 @@ impl TaintIndex {
     }
 
     /// The nodes that have this very taint at `position`.
-    pub fn nodes_with(&self, position: usize, taint: &Taint) -> Option<&SlotSet> {
+    pub(crate) fn nodes_with(&self, position: usize, taint: &Taint) -> Option<&SlotSet> {
         self.positions.get(position)?.by_taint.get(taint)
     }
 
     /// The nodes that have a taint of the same key and effect at `position`, whatever its value.
-    pub fn nodes_with_key(&self, position: usize, taint: &Taint) -> Option<&SlotSet> {
+    pub(crate) fn nodes_with_key(&self, position: usize, taint: &Taint) -> Option<&SlotSet> {
         self.positions.get(position)?.by_key.get(&(taint.effect, taint.key.clone()))
     }
 
     /// Calls `visit` with a position and some nodes whose taint at that position is not tolerated.
     /// Positions come in order, and each node is reported once for each such taint.
-    pub fn for_each_untolerated(&self, tolerations: &[Toleration], mut visit: impl FnMut(usize, &SlotSet)) {
+    pub(crate) fn for_each_untolerated(
+        &self,
+        tolerations: &[Toleration],
+        mut visit: impl FnMut(usize, &SlotSet),
+    ) {
         for (position, table) in self.positions.iter().enumerate() {
             if table.by_taint.len() > FEW_TAINTS {
                 visit(position, &table.untolerated(tolerations).into());
@@ -81,7 +85,7 @@ impl TaintIndex {
     }
 
     /// Takes out of `nodes` each one that has a taint which is not tolerated.
-    pub fn retain_tolerated(&self, tolerations: &[Toleration], nodes: &mut NodeSet) {
+    pub(crate) fn retain_tolerated(&self, tolerations: &[Toleration], nodes: &mut NodeSet) {
         self.for_each_untolerated(tolerations, |_, tainted| tainted.remove_from(nodes));
     }
 }

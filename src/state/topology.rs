@@ -9,12 +9,17 @@ use smallvec::{SmallVec, smallvec};
 use super::collections::{Counts, CowMap, CowVec, NodeSet, Slot, SlotSet};
 use crate::model::{Operator, Requirement, Str};
 
+/// The index of one label key. The nodes that share a value of it are a domain, such as one zone, and each
+/// domain has a small number. It serves both node selectors and the rules that count pods by domain.
 #[derive(Clone, Default)]
 pub struct Topology {
-    /// A node's domain plus one, or 0 if it lacks the key.
+    /// By slot: the number of the node's domain plus one, or 0 if the node lacks the key.
     domain_of: CowVec<u32>,
+    /// The number of each value's domain.
     by_value: CowMap<Str, u32>,
+    /// By domain: its nodes.
     members: CowVec<SlotSet>,
+    /// The numbers of domains that have lost their last node, for reuse.
     free: Vec<u32>,
     labelled: SlotSet,
     /// The values that are integers, in order, each with its domain. `Gt` and `Lt` read a range of it.
@@ -55,25 +60,26 @@ impl Topology {
     }
 
     #[inline]
-    pub fn has_key(&self, slot: Slot) -> bool {
+    pub(crate) fn has_key(&self, slot: Slot) -> bool {
         self.domain(slot).is_some()
     }
 
     /// The nodes that have the key.
-    pub fn labelled(&self) -> &SlotSet {
+    pub(crate) fn labelled(&self) -> &SlotSet {
         &self.labelled
     }
 
+    /// The values that some node has.
     pub fn values(&self) -> impl Iterator<Item = &Str> {
         self.by_value.keys()
     }
 
-    pub fn nodes_with(&self, value: &str) -> Option<&SlotSet> {
+    pub(crate) fn nodes_with(&self, value: &str) -> Option<&SlotSet> {
         self.by_value.get(value).map(|domain| &self.members[*domain as usize])
     }
 
     /// The nodes in the same domain as this one.
-    pub fn neighbours(&self, slot: Slot) -> Option<&SlotSet> {
+    pub(crate) fn neighbours(&self, slot: Slot) -> Option<&SlotSet> {
         self.domain(slot).map(|domain| &self.members[domain])
     }
 
@@ -82,12 +88,13 @@ impl Topology {
         self.by_value.len() == self.labelled.len()
     }
 
+    /// Every domain's number, including those that are free and so have no members.
     fn domain_ids(&self) -> std::ops::Range<usize> {
         0..self.by_value.len() + self.free.len()
     }
 
     /// The number of domains that have a node in `nodes`.
-    pub fn domains_among(&self, nodes: &NodeSet) -> usize {
+    pub(crate) fn domains_among(&self, nodes: &NodeSet) -> usize {
         if self.is_per_node() {
             return self.labelled.count_in(nodes);
         }
@@ -95,7 +102,7 @@ impl Topology {
     }
 
     /// Narrows `nodes` to those whose value for this key satisfies the requirement.
-    pub fn retain_matching(&self, requirement: &Requirement, nodes: &mut NodeSet) {
+    pub(crate) fn retain_matching(&self, requirement: &Requirement, nodes: &mut NodeSet) {
         let listed = requirement.values.iter().filter_map(|value| self.nodes_with(value));
         let mut admitted = NodeSet::default();
         match requirement.operator {
@@ -120,7 +127,7 @@ impl Topology {
         beyond.for_each(|(_, domain)| self.members[*domain as usize].add_to(nodes));
     }
 
-    /// Sums per-node counts into domains, over the nodes in `among` if that is given.
+    /// Adds up counts on nodes into counts in domains. If `among` is given, only its nodes are counted.
     pub fn sum<'a>(&'a self, counts: &Counts, among: Option<&NodeSet>) -> DomainCounts<'a> {
         let narrowed = among.map(|among| counts.within(among));
         let counts = narrowed.as_ref().unwrap_or(counts);
@@ -131,7 +138,8 @@ impl Topology {
         }
         let mut sums: SmallVec<[i64; 8]> = smallvec![0; self.domain_ids().len()];
         for (worth, nodes) in counts.digits() {
-            // Looking up one node costs about as much as intersecting eight words.
+            // Either intersect the digit's nodes with each domain, or look up each node's domain, whichever is
+            // cheaper. Looking up one node costs about as much as intersecting eight words.
             match nodes.dense().filter(|dense| sums.len() * dense.words().len() < 8 * nodes.len()) {
                 Some(dense) => {
                     for domain in self.domain_ids() {
@@ -139,16 +147,17 @@ impl Topology {
                     }
                 }
                 None => {
-                    nodes.iter().filter_map(|slot| self.domain(slot)).for_each(|domain| sums[domain] += worth)
+                    let domains = nodes.iter().filter_map(|slot| self.domain(slot));
+                    domains.for_each(|domain| sums[domain] += worth);
                 }
             }
         }
         DomainCounts { topology: self, sums: Sums::PerDomain(sums) }
     }
 
-    /// Like `sum` over every node, but the result may also count nodes that have gone. That saves
-    /// a pass for callers that ask only about nodes that exist, of which there are `live`.
-    pub fn sum_loosely<'a>(&'a self, counts: &Counts, live: usize) -> DomainCounts<'a> {
+    /// Like [`sum`](Self::sum) over every node, but the result may include pods on nodes that have been
+    /// deleted. That saves a pass for callers that ask only about nodes that exist. `live` is how many do.
+    pub(crate) fn sum_loosely<'a>(&'a self, counts: &Counts, live: usize) -> DomainCounts<'a> {
         if self.is_per_node() && self.labelled.len() == live {
             return DomainCounts { topology: self, sums: Sums::PerNode(counts.clone()) };
         }
@@ -156,13 +165,16 @@ impl Topology {
     }
 }
 
+/// The two ways to hold a count for each domain.
 #[derive(PartialEq)]
 enum Sums {
+    /// Each domain is one node, so the nodes' counts serve as they are.
     PerNode(Counts),
+    /// Indexed by the domain's number.
     PerDomain(SmallVec<[i64; 8]>),
 }
 
-/// Matching pods in each domain.
+/// How many matching pods each domain of one topology holds.
 pub struct DomainCounts<'a> {
     pub topology: &'a Topology,
     sums: Sums,
@@ -174,13 +186,14 @@ impl PartialEq for DomainCounts<'_> {
     }
 }
 
+/// Each domain whose count is not zero, with that count.
 fn occupied(sums: &[i64]) -> impl Iterator<Item = (usize, i64)> {
     sums.iter().copied().enumerate().filter(|(_, count)| *count > 0)
 }
 
 impl DomainCounts<'_> {
     /// The count in the node's domain, or `None` if it lacks the key.
-    pub fn at(&self, slot: Slot) -> Option<i64> {
+    pub(crate) fn at(&self, slot: Slot) -> Option<i64> {
         let domain = self.topology.domain(slot)?;
         Some(match &self.sums {
             Sums::PerNode(counts) => counts.get(slot),
@@ -195,8 +208,9 @@ impl DomainCounts<'_> {
         }
     }
 
-    /// Counts other than zero, each with a number of domains that have it. A count may recur.
-    pub fn histogram(&self) -> SmallVec<[(i64, usize); 8]> {
+    /// Pairs of a count other than zero and a number of domains that have it. A count may come more than
+    /// once.
+    pub(crate) fn histogram(&self) -> SmallVec<[(i64, usize); 8]> {
         match &self.sums {
             Sums::PerNode(counts) => {
                 counts.layers().iter().map(|(count, nodes)| (*count, nodes.len())).collect()
@@ -206,22 +220,28 @@ impl DomainCounts<'_> {
     }
 
     /// Adds the nodes of each domain that holds more than `limit`, which is not negative.
-    pub fn add_nodes_above(&self, limit: i64, nodes: &mut NodeSet) {
+    pub(crate) fn add_nodes_above(&self, limit: i64, nodes: &mut NodeSet) {
         match &self.sums {
             Sums::PerNode(counts) if limit == 0 => counts.add_holders(nodes),
-            Sums::PerNode(counts) => counts
-                .layers()
-                .iter()
-                .filter(|(count, _)| *count > limit)
-                .for_each(|(_, layer)| nodes.unite(layer)),
-            Sums::PerDomain(sums) => occupied(sums)
-                .filter(|(_, count)| *count > limit)
-                .for_each(|(domain, _)| self.topology.members[domain].add_to(nodes)),
+            Sums::PerNode(counts) => {
+                for (count, layer) in counts.layers() {
+                    if count > limit {
+                        nodes.unite(&layer);
+                    }
+                }
+            }
+            Sums::PerDomain(sums) => {
+                for (domain, count) in occupied(sums) {
+                    if count > limit {
+                        self.topology.members[domain].add_to(nodes);
+                    }
+                }
+            }
         }
     }
 
-    /// The nodes at each count other than zero.
-    pub fn layers(&self) -> Vec<(i64, NodeSet)> {
+    /// Each count other than zero that occurs, with the nodes of the domains that have it.
+    pub(crate) fn layers(&self) -> Vec<(i64, NodeSet)> {
         match &self.sums {
             Sums::PerNode(counts) => counts.layers(),
             Sums::PerDomain(sums) => {
@@ -231,13 +251,14 @@ impl DomainCounts<'_> {
     }
 }
 
-/// Groups entries by count. `add` puts an entry's nodes into its group.
+/// Gathers nodes by count. Each entry is an id and its count, and `add` puts the nodes of an id into a set.
 pub fn layers(
     entries: impl Iterator<Item = (usize, i64)>,
     add: impl Fn(usize, &mut NodeSet),
 ) -> Vec<(i64, NodeSet)> {
     let mut layers: Vec<(i64, NodeSet)> = Vec::new();
-    // Counts are nearly always small, so their low bits find the layer without a search.
+    // For the low bits of a count, this remembers which layer such a count last went to. Counts are nearly
+    // always small, so the guess is nearly always right, and saves a search.
     let mut guesses = [0u16; 128];
     for (key, count) in entries {
         let guess = &mut guesses[count as usize % 128];

@@ -1,5 +1,4 @@
-//! How many of something each node holds, as one set of nodes for each binary digit. A change flips
-//! a few bits, and sums and comparisons over all nodes are word operations.
+//! How many of something each node holds, in a form that can be summed and compared for all nodes at once.
 
 use std::hash::Hash;
 
@@ -7,12 +6,17 @@ use smallvec::SmallVec;
 
 use super::{CowMap, NodeSet, Slot, SlotSet};
 
-/// Lowest digit first. The last is never empty.
+/// A number for each node, stored as one set of nodes for each binary digit.
+///
+/// A node with a count of 5 is in the sets for 1 and for 4. Most counts are small and most nodes have none,
+/// so this takes little memory, a change flips a few bits, and "the nodes that hold any" is a union of a few
+/// sets. The lowest digit comes first, and the last set is never empty.
 #[derive(Clone, Default, PartialEq)]
 pub struct Counts(SmallVec<[SlotSet; 2]>);
 
 impl Counts {
-    pub fn sum_of<'a>(mut parts: impl Iterator<Item = &'a Self>) -> Self {
+    /// Adds counts together, node by node.
+    pub(crate) fn sum_of<'a>(mut parts: impl Iterator<Item = &'a Self>) -> Self {
         let mut sum = parts.next().cloned().unwrap_or_default();
         for (worth, nodes) in parts.flat_map(Self::digits) {
             nodes.iter().for_each(|slot| sum.shift(slot, worth));
@@ -21,11 +25,12 @@ impl Counts {
     }
 
     /// What each digit is worth, and the nodes whose count has it.
-    pub fn digits(&self) -> impl DoubleEndedIterator<Item = (i64, &SlotSet)> {
+    pub(crate) fn digits(&self) -> impl DoubleEndedIterator<Item = (i64, &SlotSet)> {
         self.0.iter().enumerate().map(|(digit, nodes)| (1 << digit, nodes))
     }
 
-    pub fn within(&self, nodes: &NodeSet) -> Self {
+    /// The same counts on these nodes, and zero on all others.
+    pub(crate) fn within(&self, nodes: &NodeSet) -> Self {
         let mut narrowed = Self(self.0.iter().map(|digit| digit.within(nodes)).collect());
         narrowed.trim();
         narrowed
@@ -35,12 +40,13 @@ impl Counts {
         self.0.is_empty()
     }
 
+    /// The sum over all nodes.
     pub fn total(&self) -> i64 {
         self.digits().map(|(worth, nodes)| worth * nodes.len() as i64).sum()
     }
 
     /// Roughly the memory that it takes.
-    pub fn bytes(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         self.0.iter().map(SlotSet::bytes).sum()
     }
 
@@ -48,29 +54,32 @@ impl Counts {
         self.digits().map(|(worth, nodes)| worth * i64::from(nodes.contains(slot))).sum()
     }
 
-    /// Adds the nodes that hold any.
-    pub fn add_holders(&self, holders: &mut NodeSet) {
+    /// Adds to `holders` each node whose count is not zero.
+    pub(crate) fn add_holders(&self, holders: &mut NodeSet) {
         self.0.iter().for_each(|nodes| nodes.add_to(holders));
     }
 
-    /// The nodes that hold any of any.
-    pub fn holders<'a>(all: impl IntoIterator<Item = &'a Self>) -> NodeSet {
+    /// The nodes whose count is not zero in at least one of `all`.
+    pub(crate) fn holders<'a>(all: impl IntoIterator<Item = &'a Self>) -> NodeSet {
         let mut holders = NodeSet::default();
         all.into_iter().for_each(|counts| counts.add_holders(&mut holders));
         holders
     }
 
-    /// The nodes at each count other than zero.
-    pub fn layers(&self) -> Vec<(i64, NodeSet)> {
+    /// Each count other than zero that occurs, with the nodes that have it.
+    pub(crate) fn layers(&self) -> Vec<(i64, NodeSet)> {
         let mut layers: Vec<(i64, NodeSet)> = Vec::new();
         for (worth, nodes) in self.digits().rev() {
+            // Each digit splits every layer so far into the nodes that have the digit and those that do not.
+            // The nodes that remain have no higher digit, and start a layer of their own.
             let mut rest = nodes.to_set();
             for at in 0..layers.len() {
                 let (count, layer) = &mut layers[at];
                 if layer.intersects(&rest) {
-                    let split = (*count + worth, layer.split_off(&rest));
-                    rest.subtract(&split.1);
-                    layers.push(split);
+                    let raised_count = *count + worth;
+                    let raised = layer.split_off(&rest);
+                    rest.subtract(&raised);
+                    layers.push((raised_count, raised));
                 }
             }
             layers.push((worth, rest));
@@ -79,7 +88,8 @@ impl Counts {
         layers
     }
 
-    pub fn shift(&mut self, slot: Slot, by: i64) {
+    /// Adds `by`, which may be negative, to one node's count. A count never goes below zero.
+    pub(crate) fn shift(&mut self, slot: Slot, by: i64) {
         let old = self.get(slot);
         let new = (old + by).max(0);
         for digit in super::bits((old ^ new) as u64) {
@@ -98,12 +108,13 @@ impl Counts {
     }
 }
 
-/// Counts for each key that is in use anywhere.
+/// For each thing that pods can use, such as a port, how many use it on each node. A key is present only
+/// while some node uses it.
 pub type Usage<K> = CowMap<K, Counts>;
 
 impl<K: Clone + Eq + Hash> Usage<K> {
-    /// Returns whether the key came into use or fell out of it.
-    pub fn shift(&mut self, key: &K, slot: Slot, by: i32) -> bool {
+    /// Adds `by` to the key's count on one node. Returns whether the key came into use or fell out of it.
+    pub(crate) fn shift(&mut self, key: &K, slot: Slot, by: i32) -> bool {
         let counts = self.get_or_insert_with(key.clone(), Counts::default);
         let was_unused = counts.is_empty();
         counts.shift(slot, by.into());

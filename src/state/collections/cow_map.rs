@@ -12,9 +12,10 @@ const ENTRIES_PER_SHARD: usize = 256;
 /// Differs from the shards' own seed, or each shard would see only a few hash values.
 const SHARD_HASHER: FixedState = FixedState::with_seed(1);
 
+/// A hash map whose clones share memory. After a clone, the first write to a shard copies only that shard.
 #[derive(Clone)]
 pub struct CowMap<K, V> {
-    /// A power of two in number.
+    /// Their number is a power of two, so that masking a hash picks one.
     shards: Vec<Arc<Map<K, V>>>,
     len: usize,
 }
@@ -53,7 +54,7 @@ impl<K: Clone + Eq + Hash, V: Clone> CowMap<K, V> {
         Arc::make_mut(&mut self.shards[shard]).get_mut(key)
     }
 
-    pub fn get_or_insert_with(&mut self, key: K, make: impl FnOnce() -> V) -> &mut V {
+    pub(crate) fn get_or_insert_with(&mut self, key: K, make: impl FnOnce() -> V) -> &mut V {
         self.grow_if_full();
         let shard = self.shard_of(&key);
         Arc::make_mut(&mut self.shards[shard]).entry(key).or_insert_with(|| {
@@ -78,7 +79,7 @@ impl<K: Clone + Eq + Hash, V: Clone> CowMap<K, V> {
     }
 
     /// Inserts or removes, and returns what was there.
-    pub fn set(&mut self, key: K, value: Option<V>) -> Option<V> {
+    pub(crate) fn set(&mut self, key: K, value: Option<V>) -> Option<V> {
         match value {
             Some(value) => self.insert(key, value),
             None => self.remove(&key),
@@ -97,6 +98,7 @@ impl<K: Clone + Eq + Hash, V: Clone> CowMap<K, V> {
         self.iter().map(|(_, value)| value)
     }
 
+    /// Spreads the entries over more shards, so that the cost of copying one stays bounded.
     fn grow_if_full(&mut self) {
         if self.len < self.shards.len() * ENTRIES_PER_SHARD {
             return;

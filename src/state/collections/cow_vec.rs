@@ -7,10 +7,12 @@ use super::WORD;
 
 const CHUNK: usize = 4 * WORD;
 
-/// Endless: an index that was never written reads as the default.
+/// A vector whose clones share memory, usually with one entry for each node. It has no length: an index that
+/// was never written reads as the default.
 #[derive(Clone)]
 pub struct CowVec<T> {
     chunks: Vec<Arc<[T; CHUNK]>>,
+    /// A chunk of defaults, which stands in for every chunk that has not been written.
     blank: Arc<[T; CHUNK]>,
 }
 
@@ -37,9 +39,9 @@ impl<T: Clone> CowVec<T> {
         &mut Arc::make_mut(&mut self.chunks[at / CHUNK])[at % CHUNK]
     }
 
-    /// The entries that one word of a node set stands for.
+    /// The 64 entries that one word of a node set stands for.
     #[inline(always)]
-    pub fn word(&self, word: usize) -> &[T; WORD] {
+    pub(crate) fn word(&self, word: usize) -> &[T; WORD] {
         let chunk = self.chunks.get(word * WORD / CHUNK).unwrap_or(&self.blank);
         &chunk.as_chunks().0[word % (CHUNK / WORD)]
     }

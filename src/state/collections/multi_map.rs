@@ -6,13 +6,14 @@ use std::sync::Arc;
 use super::CowMap;
 use crate::model::Set;
 
-/// Most keys have one value, which then needs no allocation.
+/// The values of one key. Most keys have only one, which then needs no allocation.
 #[derive(Clone)]
 enum Bag<V> {
     One(V),
     Many(Arc<Set<V>>),
 }
 
+/// A map from a key to a set of values, whose clones share memory. A key lasts only while it has a value.
 #[derive(Clone)]
 pub struct MultiMap<K, V>(CowMap<K, Bag<V>>);
 
@@ -36,6 +37,7 @@ impl<K: Clone + Eq + Hash, V: Clone + Eq + Hash> MultiMap<K, V> {
         one.into_iter().chain(many.into_iter().flat_map(|values| values.iter()))
     }
 
+    /// How many values the key has.
     pub fn count(&self, key: &K) -> usize {
         match self.0.get(key) {
             Some(Bag::One(_)) => 1,
@@ -49,7 +51,9 @@ impl<K: Clone + Eq + Hash, V: Clone + Eq + Hash> MultiMap<K, V> {
         match bag {
             Bag::One(only) if *only == value => {}
             Bag::One(only) => *bag = Bag::Many(Arc::new([only.clone(), value].into_iter().collect())),
-            Bag::Many(values) => drop(Arc::make_mut(values).insert(value)),
+            Bag::Many(values) => {
+                Arc::make_mut(values).insert(value);
+            }
         }
     }
 
@@ -64,7 +68,8 @@ impl<K: Clone + Eq + Hash, V: Clone + Eq + Hash> MultiMap<K, V> {
         }
     }
 
-    pub fn set(&mut self, key: K, value: V, is_present: bool) {
+    /// Inserts the pair or removes it, so that one piece of code can both build an index and take it down.
+    pub(crate) fn set(&mut self, key: K, value: V, is_present: bool) {
         if is_present { self.insert(key, value) } else { self.remove(&key, &value) }
     }
 }

@@ -2,8 +2,10 @@
 
 use super::{Slot, vectorised};
 
+/// The number of nodes in one word of a set.
 pub const WORD: usize = 64;
-/// The words that a search tests at once, between chances to stop.
+/// How many words a search tests at once. It can stop early only between such runs, which lets them be
+/// vectorised.
 const RUN: usize = 128;
 
 macro_rules! vectorised {
@@ -15,7 +17,8 @@ macro_rules! vectorised {
     };
 }
 
-/// Words past the end read as empty, so sets of different lengths combine.
+/// A set of nodes, with one bit for each [`Slot`]. Words past the end read as empty, so sets of different
+/// lengths can be combined.
 #[derive(Clone, Debug, Default)]
 pub struct NodeSet(Vec<u64>);
 
@@ -29,25 +32,21 @@ pub fn bits(mut word: u64) -> impl Iterator<Item = usize> {
 }
 
 impl NodeSet {
-    pub fn from_words(words: Vec<u64>) -> Self {
+    pub(crate) fn from_words(words: Vec<u64>) -> Self {
         Self(words)
     }
 
-    pub fn with_words(count: usize) -> Self {
-        Self(vec![0; count])
-    }
-
-    pub fn words(&self) -> &[u64] {
+    pub(crate) fn words(&self) -> &[u64] {
         &self.0
     }
 
     #[inline]
-    pub fn word(&self, at: usize) -> u64 {
+    pub(crate) fn word(&self, at: usize) -> u64 {
         self.0.get(at).copied().unwrap_or(0)
     }
 
     #[inline]
-    pub fn word_mut(&mut self, at: usize) -> &mut u64 {
+    pub(crate) fn word_mut(&mut self, at: usize) -> &mut u64 {
         if self.0.len() <= at {
             self.grow(at + 1);
         }
@@ -76,7 +75,7 @@ impl NodeSet {
         }
     }
 
-    pub fn set(&mut self, slot: Slot, is_member: bool) {
+    pub(crate) fn set(&mut self, slot: Slot, is_member: bool) {
         if is_member { self.insert(slot) } else { self.remove(slot) }
     }
 
@@ -111,36 +110,39 @@ impl NodeSet {
         })
     }
 
-    pub fn intersects(&self, other: &Self) -> bool {
+    pub(crate) fn intersects(&self, other: &Self) -> bool {
+        // Large sets nearly always meet in their first word, which saves starting the vector loop.
         self.word(0) & other.word(0) != 0 || self.any_pair(other, |a, b| a & b)
     }
 
-    pub fn is_subset(&self, other: &Self) -> bool {
+    pub(crate) fn is_subset(&self, other: &Self) -> bool {
         !self.any_pair(other, |a, b| a & !b) && self.0.iter().skip(other.0.len()).all(|word| *word == 0)
     }
 
     /// How many of its nodes are in `other`.
-    pub fn count_in(&self, other: &Self) -> usize {
+    pub(crate) fn count_in(&self, other: &Self) -> usize {
         vectorised!(self.0.iter().zip(&other.0).map(|(a, b)| (a & b).count_ones() as usize).sum())
     }
 
     /// Removes the nodes that are in `other`, and returns them.
-    pub fn split_off(&mut self, other: &Self) -> Self {
+    pub(crate) fn split_off(&mut self, other: &Self) -> Self {
         let both = self.and(other);
         self.subtract(other);
         both
     }
 
-    pub fn intersect(&mut self, other: &Self) {
+    /// Keeps only the nodes that are also in `other`.
+    pub(crate) fn intersect(&mut self, other: &Self) {
         self.0.truncate(other.0.len());
         vectorised!(self.0.iter_mut().zip(&other.0).for_each(|(a, b)| *a &= b));
     }
 
-    pub fn subtract(&mut self, other: &Self) {
+    pub(crate) fn subtract(&mut self, other: &Self) {
         vectorised!(self.0.iter_mut().zip(&other.0).for_each(|(a, b)| *a &= !b));
     }
 
-    pub fn unite(&mut self, other: &Self) {
+    /// Adds the nodes of `other`.
+    pub(crate) fn unite(&mut self, other: &Self) {
         vectorised!(self.0.iter_mut().zip(&other.0).for_each(|(a, b)| *a |= b));
         self.0.extend_from_slice(other.0.get(self.0.len()..).unwrap_or_default());
     }
@@ -152,11 +154,13 @@ impl NodeSet {
         Self(words)
     }
 
+    /// A new set of the nodes that are in both.
     pub fn and(&self, other: &Self) -> Self {
         self.combined(other, |a, b| a & b)
     }
 
-    pub fn minus(&self, other: &Self) -> Self {
+    /// A new set of its nodes that are not in `other`.
+    pub(crate) fn minus(&self, other: &Self) -> Self {
         let mut rest = self.combined(other, |a, b| a & !b);
         rest.0.extend_from_slice(&self.0[rest.0.len()..]);
         rest

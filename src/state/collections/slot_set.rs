@@ -1,17 +1,22 @@
-//! A stored set of nodes. A bitset for every hostname would be quadratic, so small sets are lists.
+//! A set of nodes that is compact enough to store in an index.
 
 use std::hash::Hash;
 use std::sync::Arc;
 
 use super::{CowMap, NodeSet, Slot};
 
+/// A set of nodes that takes memory in proportion to its members.
+///
+/// An index has a set for each hostname, and a bitset for each would make its size quadratic in the nodes. So
+/// a small set is a list, and becomes a [`NodeSet`] as it grows. Clones share memory.
 #[derive(Clone, Default)]
 pub enum SlotSet {
     #[default]
     Empty,
     One(u32),
-    /// Sorted.
+    /// A sorted list.
     Few(Arc<Vec<u32>>),
+    /// A bitset, and how many members it has.
     Many(Arc<NodeSet>, u32),
 }
 
@@ -27,6 +32,7 @@ impl SlotSet {
         matches!(self, Self::Empty)
     }
 
+    /// Its members if it is a list, and nothing if it is a bitset.
     fn listed(&self) -> &[u32] {
         match self {
             Self::One(only) => std::slice::from_ref(only),
@@ -69,12 +75,12 @@ impl SlotSet {
                 Arc::make_mut(set).remove(slot);
             }
         }
-        if matches!(self.len(), 0) {
+        if matches!(self, Self::Many(_, 0)) || matches!(self, Self::Few(slots) if slots.is_empty()) {
             *self = Self::Empty;
         }
     }
 
-    pub fn set(&mut self, slot: Slot, is_member: bool) {
+    pub(crate) fn set(&mut self, slot: Slot, is_member: bool) {
         if is_member { self.insert(slot) } else { self.remove(slot) }
     }
 
@@ -90,7 +96,7 @@ impl SlotSet {
         self.listed().iter().map(|slot| *slot as Slot).chain(self.dense().into_iter().flat_map(NodeSet::iter))
     }
 
-    pub fn intersects(&self, other: &NodeSet) -> bool {
+    pub(crate) fn intersects(&self, other: &NodeSet) -> bool {
         match self {
             Self::Many(set, _) => set.intersects(other),
             _ => self.listed().iter().any(|slot| other.contains(*slot as Slot)),
@@ -98,14 +104,15 @@ impl SlotSet {
     }
 
     /// How many of its nodes are in `other`.
-    pub fn count_in(&self, other: &NodeSet) -> usize {
+    pub(crate) fn count_in(&self, other: &NodeSet) -> usize {
         match self {
             Self::Many(set, _) => set.count_in(other),
             _ => self.listed().iter().filter(|slot| other.contains(**slot as Slot)).count(),
         }
     }
 
-    pub fn within(&self, other: &NodeSet) -> Self {
+    /// A new set of its nodes that are also in `other`.
+    pub(crate) fn within(&self, other: &NodeSet) -> Self {
         match (self, self.count_in(other)) {
             (_, 0) => Self::Empty,
             (_, kept) if kept == self.len() => self.clone(),
@@ -118,15 +125,16 @@ impl SlotSet {
     }
 
     /// Its bitset, if it is large enough to have one.
-    pub fn dense(&self) -> Option<&NodeSet> {
+    pub(crate) fn dense(&self) -> Option<&NodeSet> {
         if let Self::Many(set, _) = self { Some(set) } else { None }
     }
 
-    pub fn bytes(&self) -> usize {
+    /// Roughly the memory that it takes.
+    pub(crate) fn bytes(&self) -> usize {
         self.dense().map_or(size_of_val(self.listed()), |set| size_of_val(set.words()))
     }
 
-    pub fn add_to(&self, target: &mut NodeSet) {
+    pub(crate) fn add_to(&self, target: &mut NodeSet) {
         match self {
             Self::Many(set, _) => target.unite(set),
             // Highest first, so that the set grows once.
@@ -134,17 +142,19 @@ impl SlotSet {
         }
     }
 
-    pub fn remove_from(&self, target: &mut NodeSet) {
+    pub(crate) fn remove_from(&self, target: &mut NodeSet) {
         match self {
             Self::Many(set, _) => target.subtract(set),
             _ => self.listed().iter().for_each(|slot| target.remove(*slot as Slot)),
         }
     }
 
-    pub fn to_set(&self) -> NodeSet {
-        self.dense()
-            .cloned()
-            .unwrap_or_else(|| self.listed().iter().rev().map(|slot| *slot as Slot).collect())
+    pub(crate) fn to_set(&self) -> NodeSet {
+        match self {
+            Self::Many(set, _) => NodeSet::clone(set),
+            // Highest first, so that the set grows once.
+            _ => self.listed().iter().rev().map(|slot| *slot as Slot).collect(),
+        }
     }
 }
 
@@ -174,9 +184,12 @@ impl<K: Clone + Eq + Hash> CowMap<K, SlotSet> {
 
 impl PartialEq for SlotSet {
     fn eq(&self, other: &Self) -> bool {
-        self.len() == other.len()
-            && other
-                .dense()
-                .map_or_else(|| self.iter().eq(other.iter()), |set| self.count_in(set) == self.len())
+        if self.len() != other.len() {
+            return false;
+        }
+        match other.dense() {
+            Some(set) => self.count_in(set) == self.len(),
+            None => self.iter().eq(other.iter()),
+        }
     }
 }
