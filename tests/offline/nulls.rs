@@ -32,7 +32,7 @@ fn collections(value: &Value, pointer: &str, found: &mut Vec<(String, Value)>) {
 fn every_list_and_map_may_be_null() {
     let mut random = Random::new(1);
     let mut manifests = [Random::storage_classes(), Random::device_classes()].concat();
-    for _ in 0..20 {
+    for _ in 0..30 {
         manifests.extend([random.node(true), random.pod(), random.grouping(), random.budget()]);
         manifests.extend(random.storage_supply().into_iter().chain(random.pod_with_volumes(&[])));
         manifests.extend(random.device_supply().into_iter().chain(random.pod_with_devices(&[])));

@@ -25,6 +25,8 @@ pub struct Account {
     bound: BTreeSet<Str>,
     /// The victims chosen for a pod that really was waiting at the time.
     doomed: BTreeSet<Str>,
+    /// The victims whose eviction has been ordered and not called off. A later preemptor may count on their room.
+    ordered: BTreeSet<Str>,
 }
 
 impl Account {
@@ -69,7 +71,14 @@ impl World {
             }
             Action::Evict { preemptor, victims, node, .. } => {
                 let mut after = self.account.believed();
-                victims.iter().for_each(|victim| after.apply(&Change::Remove(Kind::Pod, victim.key.clone())));
+                self.account.ordered.extend(victims.iter().map(|victim| victim.uid.clone()));
+                for pod in self.account.told.pods() {
+                    let is_leaving =
+                        self.account.ordered.contains(&pod.uid) || (pod.is_terminating && pod.is_preempted);
+                    if is_leaving && pod.priority < preemptor.priority {
+                        after.apply(&Change::Remove(Kind::Pod, pod.key.clone()));
+                    }
+                }
                 assert!(
                     victims.iter().all(|victim| victim.priority < preemptor.priority),
                     "a victim outranks its preemptor"
@@ -87,8 +96,11 @@ impl World {
         }
     }
 
-    pub(super) fn check_outcome(&self, outcome: &Outcome) {
+    pub(super) fn check_outcome(&mut self, outcome: &Outcome) {
         match outcome {
+            Outcome::Evicted { spared, .. } => {
+                self.account.ordered.retain(|uid| spared.iter().all(|pod| pod.uid != *uid));
+            }
             Outcome::BindFailed { placement, .. } => self.check_failed_binding(&placement.pod),
             Outcome::Prepared { pod, .. } => self.check_claims_are_settled(pod),
             _ => {}
