@@ -20,6 +20,8 @@ const MAX_REASON_BYTES: usize = 512;
 #[derive(Clone, Debug, Default)]
 pub struct Diagnosis {
     pub message: String,
+    /// How many bytes at the end of the message come from the PostFilter plugins.
+    pub(super) post_filter_bytes: usize,
     /// The plugins whose events could help.
     pub rejected_by: PluginSet,
     pub preemption: Option<Candidate>,
@@ -28,6 +30,13 @@ pub struct Diagnosis {
     /// The search for devices ran out of slices, so some node that it did not reach may have room.
     pub is_cut_short: bool,
     pub deallocation: Option<Arc<DeviceClaim>>,
+}
+
+impl Diagnosis {
+    /// The part of the message that says why the filters refused the pod, without the remarks on preemption.
+    pub(crate) fn filter_message(&self) -> &str {
+        &self.message[..self.message.len() - self.post_filter_bytes]
+    }
 }
 
 pub(super) fn unavailable(nodes: usize, body: &str) -> String {

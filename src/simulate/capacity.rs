@@ -9,6 +9,7 @@ use super::disruption::unplaced;
 use super::what_if::argument_error;
 use super::workloads::Workload;
 use super::{Cluster, InputError, WhatIf};
+use crate::engine::Verdict;
 use crate::model::{Key, Pod, Str};
 use crate::plugins::Overlay;
 
@@ -105,8 +106,10 @@ pub fn capacity(
             .map(|at| std::mem::take(&mut cluster.report.pods[at]))
             .unwrap_or_default();
         let Some(node) = result.node else {
-            let message = result.message.unwrap_or_default();
-            capacity.message = message.split(" preemption: ").next().map(str::to_owned);
+            capacity.message = Some(match cluster.engine.preview(&replica) {
+                Verdict::Unschedulable(diagnosis) => diagnosis.filter_message().to_owned(),
+                _ => result.message.unwrap_or_default(),
+            });
             capacity.runs_out = shortages(&mut cluster, &replica, &capacity.nodes);
             break;
         };

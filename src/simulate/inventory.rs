@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value, json};
 
 use super::admission::{self, Fault};
-use super::input::{self, InputError, Origin, Sink, Source};
+use super::input::{self, InputError, Origin, Sink, Source, inherit_type};
 use super::workloads::Workload;
 use super::{field, text};
 use crate::config::drop_nulls;
@@ -46,16 +46,6 @@ pub struct Inventory {
     pub(super) items: Vec<Item>,
     pub(super) skipped: BTreeMap<String, usize>,
     has_nodes: bool,
-}
-
-/// The API server leaves the kind out of the items of a `PodList` and its like.
-pub(super) fn inherit_type(item: &mut Value, list: &Map<String, Value>) {
-    let kind =
-        list.get("kind").map(text).and_then(|kind| kind.strip_suffix("List")).filter(|kind| !kind.is_empty());
-    if let (Some(kind), Some(fields)) = (kind, item.as_object_mut()) {
-        fields.entry("kind").or_insert(kind.into());
-        fields.entry("apiVersion").or_insert(list.get("apiVersion").cloned().unwrap_or_default());
-    }
 }
 
 fn known_kinds() -> impl Iterator<Item = (&'static str, &'static str)> {

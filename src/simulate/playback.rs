@@ -10,7 +10,6 @@ use crate::engine::{Action, Outcome, Placement, QueueName};
 use crate::model::{
     Allocation, DeviceClaim, Key, NodeSelector, NodeTerm, Object, Pod, Requirement, Volume, ZONE_LABEL,
 };
-use crate::plugins::dynamic_resources::claims_of;
 
 impl Cluster {
     fn result(&mut self, key: &Key) -> &mut PodResult {
@@ -120,16 +119,10 @@ impl Cluster {
 
     /// Removes a pod, and frees the devices that only it was using.
     pub(super) fn delete_pod(&mut self, pod: &Pod) {
-        let claims: Vec<_> = claims_of(self.engine.state(), pod)
-            .unwrap_or_default()
-            .into_iter()
-            .map(|c| DeviceClaim::clone(c))
-            .collect();
+        let claims = self.engine.state().claims_held_by(pod);
         self.remove_pod(&pod.key);
-        for mut claim in claims {
-            claim.reserved_for.retain(|uid| *uid != pod.uid);
-            claim.allocation = claim.allocation.filter(|_| !claim.reserved_for.is_empty());
-            self.add(Object::DeviceClaim(Arc::new(claim)));
+        for claim in claims {
+            self.add(Object::DeviceClaim(Arc::new(claim.without_consumer(&pod.uid))));
         }
     }
 }

@@ -86,7 +86,9 @@ impl Preemption {
             }
         }
         if !notes.is_empty() {
-            diagnosis.message = format!("{} {}", diagnosis.message, notes.join(", "));
+            let remarks = format!(" {}", notes.join(", "));
+            diagnosis.post_filter_bytes += remarks.len();
+            diagnosis.message += &remarks;
         }
     }
 }

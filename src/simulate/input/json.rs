@@ -109,7 +109,7 @@ impl Window<'_> {
                 continue;
             }
             let ((mut value, length), origin) = (self.parse::<Value>()?, self.here());
-            crate::simulate::inventory::inherit_type(&mut value, list);
+            super::inherit_type(&mut value, list);
             let text = str::from_utf8(&self.rest()[..length]).unwrap_or_default();
             sink.document(value, Source { origin: &origin, text, prefix: "" })?;
             self.at += length;

@@ -8,8 +8,9 @@ use std::fmt;
 use std::io::{BufRead, BufReader, Read};
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
+use super::text;
 use crate::model::Pod;
 
 /// The most text for one object. etcd refuses an object long before this.
@@ -67,6 +68,16 @@ pub trait Sink {
     /// A running pod from a dump, which needs no checks. Most of a dump is these.
     fn running_pod(&mut self, pod: Pod);
     fn document(&mut self, value: Value, source: Source<'_>) -> Result<(), InputError>;
+}
+
+/// The API server leaves the kind out of the items of a `PodList` and its like.
+pub fn inherit_type(item: &mut Value, list: &Map<String, Value>) {
+    let kind =
+        list.get("kind").map(text).and_then(|kind| kind.strip_suffix("List")).filter(|kind| !kind.is_empty());
+    if let (Some(kind), Some(fields)) = (kind, item.as_object_mut()) {
+        fields.entry("kind").or_insert(kind.into());
+        fields.entry("apiVersion").or_insert(list.get("apiVersion").cloned().unwrap_or_default());
+    }
 }
 
 pub fn read(file: &str, reader: impl Read, sink: &mut impl Sink) -> Result<(), InputError> {
