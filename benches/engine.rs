@@ -10,7 +10,7 @@ use std::sync::mpsc::sync_channel;
 use std::time::{Duration, Instant};
 
 use common::{WORKLOADS, header, is_quick, is_wanted, replica, row, service, varied_node};
-use kube_berth::engine::{Action, Engine, Options, Outcome, Placement};
+use kube_berth::engine::{Action, Engine, Options, Outcome, Placement, Verdict};
 use kube_berth::model::*;
 use kube_berth::state::State;
 use serde_json::{Value, json};
@@ -286,6 +286,23 @@ fn preemption(rank: i32) -> f64 {
     rate
 }
 
+/// Places 1,000 replicas of one application in a transaction and rolls them back, several times over.
+fn trial_placements(workload: &str) -> f64 {
+    const LAPS: usize = 21;
+    let (mut engine, _) = backlog(workload, 5000, 150_000, 0, APPS, same);
+    let model = decode_pod(&replica(workload, APPS, "model"));
+    let pods: Vec<_> = (0..1000).map(|index| Arc::new(named(&model, format!("new-{index}")))).collect();
+    pods.iter().for_each(|pod| engine.apply(Change::Upsert(Object::Pod(Arc::clone(pod))), NOW));
+    let start = Instant::now();
+    for _ in 0..LAPS {
+        let mut transaction = engine.transaction(NOW);
+        assert!(pods.iter().all(|pod| matches!(transaction.place(pod, None), Verdict::Node(_))));
+    }
+    let rate = (LAPS * pods.len()) as f64 / start.elapsed().as_secs_f64();
+    assert_eq!((engine.state().placed(), engine.take_actions().count()), (150_000, 0));
+    rate
+}
+
 fn claims(supplies: impl Iterator<Item = Value>, claim: fn(&str) -> Value, uses: fn(&str) -> Value) -> f64 {
     let mut engine = cluster(5000);
     let names: Vec<_> = (0..15_000).map(|index| format!("new-{index}")).collect();
@@ -386,6 +403,15 @@ fn preemption_and_claims() -> [Case; 4] {
     ]
 }
 
+/// The target is 1,000 pods in 20 ms.
+fn transactions() -> [Case; 3] {
+    ["plain", "anti-affinity", "spread"].map(|workload| {
+        case(format!("placed and rolled back: {workload}"), Some(50_000.0), move || {
+            trial_placements(workload)
+        })
+    })
+}
+
 /// Cost against the size of the cluster, with a chart.
 fn scale(rounds: usize) {
     let name = |nodes: usize| format!("scale: the mix on {nodes} nodes");
@@ -414,6 +440,6 @@ fn main() {
         a_million_nodes();
     }
     let rounds = if is_quick() { 1 } else { 5 };
-    report(workloads().chain(cliffs()).chain(preemption_and_claims()), rounds);
+    report(workloads().chain(cliffs()).chain(preemption_and_claims()).chain(transactions()), rounds);
     scale(rounds);
 }

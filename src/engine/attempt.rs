@@ -144,8 +144,8 @@ impl Engine {
         }
         self.record_rejection(pod, why, now);
         if diagnosis.is_cut_short || is_stale {
-            // No change need come to wake the pod, so it cannot be parked. Trying it at once could spin.
-            self.queue.move_to(&pod.key, Stage::Backoff, ATTEMPT_FAILED);
+            // No change need come to wake the pod, and trying it again at once could spin.
+            self.queue.park_for_backoff(&pod.key);
         } else {
             self.queue.park(&pod.key);
         }

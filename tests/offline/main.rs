@@ -4,7 +4,9 @@
 mod support;
 
 mod command_line;
+mod eviction;
 mod explain;
+mod extenders;
 mod growth;
 mod hostile;
 mod informer;
@@ -13,11 +15,15 @@ mod large_pods;
 mod layers;
 mod nulls;
 mod parsers;
+mod priority;
 mod properties;
 mod queue;
 mod recorded;
+mod restore;
 mod rules;
 mod simulate;
+mod stepping;
+mod transactions;
 mod twin;
 mod world;
 

@@ -2,32 +2,11 @@
 
 use std::time::Duration;
 
-use kube_berth::engine::{Action, Engine, Options, Outcome, QueueName};
-use serde_json::{Value, json};
+use kube_berth::engine::{Action, Outcome, QueueName};
+use serde_json::json;
 
+use crate::stepping::{bound, run, with};
 use crate::support::objects::*;
-
-fn with(manifests: impl IntoIterator<Item = Value>) -> Engine {
-    let mut engine = engine(json!({}), Options::default());
-    manifests.into_iter().for_each(|manifest| upsert(&mut engine, &manifest));
-    engine
-}
-
-fn run(engine: &mut Engine, seconds: f64) -> Vec<Action> {
-    let now = Duration::from_secs_f64(seconds);
-    engine.tick(now);
-    while engine.schedule_next(now).is_some() {}
-    engine.take_actions().collect()
-}
-
-fn bound(actions: &[Action]) -> Vec<&str> {
-    actions
-        .iter()
-        .filter_map(|action| {
-            if let Action::Bind(placement) = action { Some(placement.pod.key.name.as_str()) } else { None }
-        })
-        .collect()
-}
 
 #[test]
 fn priority_comes_first_then_arrival_and_gates_hold_a_pod_back() {

@@ -44,7 +44,7 @@ pub struct Queue {
     searching: BTreeMap<Order, Key>,
     /// How many more pods go before the next searching one.
     pods_before_slice: u32,
-    /// The woken pods and those in backoff, by the end of their backoff and their turn.
+    /// The pods that become active when their backoff ends, by that moment and their turn.
     timers: BTreeMap<(Duration, u64), Key>,
     parked: Parked,
     ration: Ration,
@@ -158,7 +158,10 @@ impl Queue {
             }
             Stage::Backoff => _ = self.timers.remove(&timer),
             Stage::Searching => _ = self.searching.remove(&entry.order()),
-            Stage::Parked(group) => self.parked.remove(group, entry),
+            Stage::Parked(group) => {
+                self.parked.remove(group, entry);
+                self.timers.remove(&timer);
+            }
             Stage::Gated | Stage::Trying | Stage::Consulting | Stage::Evicting => {}
             Stage::Preparing | Stage::Binding | Stage::Bound => {}
         }
@@ -303,6 +306,15 @@ impl Queue {
         }
         let group = parked::group_of(entry);
         self.move_to(key, Stage::Parked(group), ATTEMPT_FAILED);
+    }
+
+    /// Parks the pod only until its backoff ends. Unlike a pod in [`Stage::Backoff`], it is woken sooner if room
+    /// appears, so that pods of lower priority do not take that room.
+    pub(super) fn park_for_backoff(&mut self, key: &Key) {
+        self.park(key);
+        if let Some(entry) = self.entries.get(key) {
+            self.timers.insert((entry.backoff_end, entry.turn), key.clone());
+        }
     }
 
     /// Gives a pod that was rejected another attempt.

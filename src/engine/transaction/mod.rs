@@ -106,9 +106,10 @@ impl Transaction<'_> {
     pub(super) fn place_on(&mut self, pod: &Arc<Pod>, node: Str) -> Result<(), String> {
         let engine = &mut *self.engine;
         let entry = engine.queue.entry_of(pod);
-        // The stage says whether one of our own pods has a node, which spares the usual case a lookup.
         let is_waiting = entry.is_some_and(|entry| entry.stage.can_be_placed());
-        if !is_waiting && engine.state.pods().get(&pod.key).is_some_and(|record| record.slot.is_some()) {
+        // A waiting pod has no node unless an earlier step gave it one, which spares the usual case a lookup.
+        let may_have_node = !is_waiting || !self.steps.is_empty();
+        if may_have_node && engine.state.pods().get(&pod.key).is_some_and(|record| record.slot.is_some()) {
             return Err(format!("{} is on a node already", pod.key));
         }
         engine.placements += 1;
