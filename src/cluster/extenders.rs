@@ -18,12 +18,14 @@ use crate::model::{Key, Kind, Map, Pod, Set, Str, items};
 
 const DEFAULT_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(5);
 
+/// One extender, with its client and the permits that bound its calls.
 struct Remote {
     settings: Extender,
     api: Api,
     calls: Semaphore,
 }
 
+/// The configured extenders. It turns the engine's questions into their wire format, and combines their replies.
 pub struct Extenders {
     /// Ignorable ones last.
     remotes: Vec<Remote>,
@@ -42,12 +44,11 @@ fn stated_error(reply: &Value) -> Option<&str> {
 }
 
 impl Remote {
-    fn new(settings: &Extender, fence: &Arc<Fence>) -> anyhow::Result<Self> {
-        let mut api = Api::for_extender(settings)?;
+    fn new(settings: &Extender, mut api: Api, fence: &Arc<Fence>) -> Self {
         api.timeout =
             Some(settings.http_timeout.0).filter(|timeout| !timeout.is_zero()).unwrap_or(DEFAULT_TIMEOUT);
         api.fence = Some(Arc::clone(fence));
-        Ok(Self { settings: settings.clone(), api, calls: Semaphore::new(CALLS_PER_EXTENDER) })
+        Self { settings: settings.clone(), api, calls: Semaphore::new(CALLS_PER_EXTENDER) }
     }
 
     /// The body is built only once the call may start, since it can hold every node.
@@ -60,8 +61,10 @@ impl Remote {
     async fn post(&self, verb: &str, body: &Value) -> Result<Value, ApiError> {
         let reply = self.api.send(Method::POST, &format!("/{verb}"), body).await?;
         let reply = serde_json::from_slice(&reply).map_err(ApiError::unreadable)?;
-        stated_error(&reply).map_or(Ok(()), |error| Err(ApiError::refusal(error)))?;
-        Ok(reply)
+        match stated_error(&reply) {
+            Some(error) => Err(ApiError::refusal(error)),
+            None => Ok(reply),
+        }
     }
 }
 
@@ -71,9 +74,22 @@ impl Extenders {
         fence: &Arc<Fence>,
         complaints: Arc<Complaints>,
     ) -> anyhow::Result<Self> {
-        let remote =
-            |(index, settings)| Remote::new(settings, fence).with_context(|| format!("extenders[{index}]"));
-        let mut remotes = settings.iter().enumerate().map(remote).collect::<anyhow::Result<Vec<_>>>()?;
+        Self::connected_by(Api::for_extender, settings, fence, complaints)
+    }
+
+    /// Like [`new`](Self::new), with clients of the caller's making.
+    #[doc(hidden)]
+    pub fn connected_by(
+        connect: impl Fn(&Extender) -> anyhow::Result<Api>,
+        settings: &[Extender],
+        fence: &Arc<Fence>,
+        complaints: Arc<Complaints>,
+    ) -> anyhow::Result<Self> {
+        let mut remotes = Vec::new();
+        for (index, extender) in settings.iter().enumerate() {
+            let api = connect(extender).with_context(|| format!("extenders[{index}]"))?;
+            remotes.push(Remote::new(extender, api, fence));
+        }
         remotes.sort_by_key(|remote| remote.settings.ignorable);
         let uncached = || settings.iter().filter(|extender| !extender.node_cache_capable);
         let raw = RawObjects {

@@ -89,7 +89,7 @@ impl From<Envelope<Selecting<Selector>, BudgetStatus>> for Budget {
 }
 
 impl Budget {
-    pub(crate) fn covers(&self, pod: &Pod) -> bool {
+    pub fn covers(&self, pod: &Pod) -> bool {
         self.key.namespace == pod.key.namespace
             && self.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
     }

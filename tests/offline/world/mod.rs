@@ -2,7 +2,11 @@
 //! loses and delays requests, and crashes the scheduler, all from a seed. `WORLD_SEEDS` and `WORLD_STEPS`
 //! make a longer run, `WORLD_FIRST_SEED` replays one, and `WORLD_TRACE=1` prints what happens in it.
 
+mod extender;
+mod fairness;
 mod promises;
+mod races;
+mod restore;
 mod scheduler;
 mod server;
 mod users;
@@ -10,11 +14,13 @@ mod users;
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use kube_berth::engine::Action;
 use kube_berth::model::{Change, Kind, hash_of};
 
 use crate::support::random::Random;
 use crate::support::size;
 use promises::Account;
+use restore::Etcd;
 use scheduler::{Caller, Scheduler};
 use server::{Request, Server};
 
@@ -27,6 +33,20 @@ enum Mode {
     Scores,
     Preemption,
     Claims,
+}
+
+/// One more thing that a run has to cope with.
+#[derive(Clone, Copy, PartialEq)]
+enum Twist {
+    None,
+    /// Most pods need an extender that filters, scores, approves victims and binds.
+    Extender,
+    /// The scheduler runs with `--respect-disruption-budgets`, and a controller keeps the budgets' statuses.
+    StrictBudgets,
+    /// Now and then etcd is restored from a backup.
+    Restores,
+    /// Faults are aimed at the writes of claims, so that rare races become common.
+    ClaimRaces,
 }
 
 /// A request on its way to the server.
@@ -47,12 +67,25 @@ struct Tally {
     binds_with_claims: usize,
     evictions: usize,
     late_writes: usize,
+    /// The pods that were taken from the queue while one of higher priority waited, and had to be shown not to fit.
+    overtakings: usize,
+    /// The calls that the extender answered, for each of [`extender::VERBS`].
+    extender_calls: [usize; 4],
+    refusals_by_budgets: usize,
+    /// The bindings that the scheduler had made, and that a restore undid.
+    lost_bindings: usize,
+    /// A pod was tried again while the release of its claim had yet to land.
+    retries_during_release: usize,
+    /// A claim's write was refused while an earlier try of it could still land.
+    refusals_in_doubt: usize,
     /// A hash of every request that was answered, in order.
     history: u64,
 }
 
 struct World {
     mode: Mode,
+    twist: Twist,
+    etcd: Etcd,
     random: Random,
     server: Server,
     scheduler: Scheduler,
@@ -64,11 +97,20 @@ struct World {
 }
 
 impl World {
-    fn new(seed: u64, mode: Mode, tally: Tally) -> Self {
-        let (server, account, calls, now) = Default::default();
-        let (random, scheduler, is_tracing) =
-            (Random::new(seed), Scheduler::start(seed), size("WORLD_TRACE", 0) > 0);
-        let mut world = Self { mode, random, server, scheduler, account, calls, now, tally, is_tracing };
+    fn new(seed: u64, mode: Mode, twist: Twist, tally: Tally) -> Self {
+        let mut world = Self {
+            mode,
+            twist,
+            etcd: Etcd::default(),
+            random: Random::new(seed),
+            server: Server::default(),
+            scheduler: Scheduler::start(seed, twist),
+            account: Account::default(),
+            calls: Vec::new(),
+            now: Duration::ZERO,
+            tally,
+            is_tracing: size("WORLD_TRACE", 0) > 0,
+        };
         world.found_cluster();
         world
     }
@@ -80,7 +122,12 @@ impl World {
     }
 
     fn dispatch(&mut self) {
-        for action in self.scheduler.engine.take_actions().collect::<Vec<_>>() {
+        let actions = self.scheduler.engine.take_actions().collect();
+        self.perform(actions);
+    }
+
+    fn perform(&mut self, actions: Vec<Action>) {
+        for action in actions {
             self.trace(|| format!("action {action:?}"));
             self.check_action(&action);
             self.scheduler.writer.perform(action);
@@ -95,6 +142,10 @@ impl World {
     }
 
     fn deliver(&mut self, kind: Kind) -> bool {
+        if self.etcd.broken_watches.contains(&kind) {
+            self.relist(kind);
+            return true;
+        }
         self.server
             .watches
             .get_mut(&kind)
@@ -104,6 +155,7 @@ impl World {
     }
 
     fn relist(&mut self, kind: Kind) {
+        self.etcd.broken_watches.remove(&kind);
         self.server.list(kind).into_iter().for_each(|change| self.tell(change));
     }
 
@@ -117,7 +169,8 @@ impl World {
             }
         }
         self.calls.iter_mut().for_each(|call| call.is_orphan = true);
-        (self.scheduler, self.account) = (Scheduler::start(self.random.rng.u64(..)), Account::default());
+        self.scheduler = Scheduler::start(self.random.rng.u64(..), self.twist);
+        self.account = Account::default();
         let mut kinds = Kind::ALL.to_vec();
         self.random.rng.shuffle(&mut kinds);
         kinds.into_iter().for_each(|kind| self.relist(kind));
@@ -126,9 +179,13 @@ impl World {
     fn schedule(&mut self) -> bool {
         self.scheduler.engine.tick(self.now);
         self.dispatch();
-        let has_tried = self.scheduler.writer.window.has_room()
+        // Like the real driver, it takes no pod until every watch has caught up.
+        let has_tried = self.etcd.broken_watches.is_empty()
+            && self.scheduler.writer.window.has_room()
             && self.scheduler.engine.schedule_next(self.now).is_some();
-        self.dispatch();
+        let actions: Vec<_> = self.scheduler.engine.take_actions().collect();
+        self.check_order(&actions);
+        self.perform(actions);
         has_tried
     }
 
@@ -157,13 +214,19 @@ impl World {
     }
 
     fn serve(&mut self, Call { request, caller, is_orphan, .. }: Call) {
-        let answer = self.server.answer(&request);
+        let answer = match request.verb {
+            Some(verb) => {
+                self.tally.extender_calls[verb] += 1;
+                extender::answer(&mut self.server, &request)
+            }
+            None => self.server.answer(&request),
+        };
         let Request { method, key, part, body, .. } = &request;
         self.trace(|| {
             format!("{method} {key} {part} {body}: {:?}, heard: {}", answer.as_ref().err(), caller.is_some())
         });
         self.tally.history = hash_of((self.tally.history, self.now, method, key, answer.as_ref().err()));
-        if answer.is_ok() && !is_orphan {
+        if answer.as_ref().is_ok_and(|reply| reply["Error"].is_null()) && !is_orphan {
             self.check_write(&request);
             self.tally.late_writes += usize::from(caller.is_none() && method != "GET");
         }
@@ -175,6 +238,13 @@ impl World {
         let due: Vec<_> = (0..self.calls.len()).filter(|at| self.calls[*at].due <= self.now).collect();
         let Some(at) = self.random.rng.choice(due) else { return false };
         let mut call = self.calls.remove(at);
+        if self.twist == Twist::ClaimRaces && percent > 0 {
+            // Random faults as well would leave few attempts that get as far as a race.
+            if let Some(spared) = self.aim_at_claims(call) {
+                self.serve(spared);
+            }
+            return true;
+        }
         let Some(caller) = call.caller.take_if(|_| self.random.chance(percent)) else {
             self.serve(call);
             return true;
@@ -214,6 +284,7 @@ impl World {
             255..345 => (0..4).for_each(|_| _ = self.answer(fault_percent)),
             345..380 => (0..4).for_each(|_| _ = self.conclude()),
             380 if self.mode == Mode::Preemption => self.change_of_mind(),
+            381..388 if self.twist == Twist::Restores => self.back_up_or_restore(),
             _ if self.mode == Mode::Scores => self.probe(),
             _ => _ = self.schedule(),
         }
@@ -223,6 +294,8 @@ impl World {
     /// Stops the faults, and runs until nothing has happened for longer than any backoff.
     fn recover(&mut self) {
         self.trace(|| "recovery".into());
+        // A strict budget is charged for an eviction for up to two minutes, and checked every half minute.
+        let rounds_of_rest = if self.twist == Twist::StrictBudgets { 15 } else { 3 };
         let mut idle_rounds = 0;
         for _ in 0..5000 {
             self.finish_terminating();
@@ -239,7 +312,7 @@ impl World {
             } else {
                 idle_rounds + 1
             };
-            if idle_rounds == 3 {
+            if idle_rounds == rounds_of_rest {
                 return self.check_at_rest();
             }
         }
@@ -247,11 +320,11 @@ impl World {
     }
 }
 
-fn run(mode: Mode, seeds: impl IntoIterator<Item = u64>) -> Tally {
+fn run(mode: Mode, twist: Twist, seeds: impl IntoIterator<Item = u64>) -> Tally {
     let (mut tally, mut broken) = (Tally::default(), Vec::new());
     for seed in seeds {
         let outcome = std::panic::catch_unwind(|| {
-            let mut world = World::new(seed, mode, tally);
+            let mut world = World::new(seed, mode, twist, tally);
             for step in 1..=size("WORLD_STEPS", 1000) {
                 world.step([10, 30, 60][(seed + step / STEPS_BETWEEN_RECOVERIES) as usize % 3]);
                 if step.is_multiple_of(STEPS_BETWEEN_RECOVERIES) {
@@ -266,9 +339,10 @@ fn run(mode: Mode, seeds: impl IntoIterator<Item = u64>) -> Tally {
     tally
 }
 
-fn run_share(mode: Mode) -> Tally {
+fn run_share(mode: Mode, twist: Twist) -> Tally {
     let first = size("WORLD_FIRST_SEED", 0);
-    let tally = run(mode, first..first + size("WORLD_SEEDS", 30));
+    let seeds = size("WORLD_SEEDS", if twist == Twist::None { 30 } else { 15 });
+    let tally = run(mode, twist, first..first + seeds);
     println!("{tally:?}");
     assert!(tally.binds > 0 && tally.late_writes > 0);
     tally
@@ -276,28 +350,63 @@ fn run_share(mode: Mode) -> Tally {
 
 #[test]
 fn every_placement_is_a_best_one_for_what_the_scheduler_was_told() {
-    run_share(Mode::Scores);
+    run_share(Mode::Scores, Twist::None);
 }
 
 #[test]
 fn preemption_evicts_only_for_pods_that_need_the_room() {
-    assert!(run_share(Mode::Preemption).evictions > 0);
+    let tally = run_share(Mode::Preemption, Twist::None);
+    assert!(tally.evictions > 0 && tally.overtakings > 0);
 }
 
 #[test]
 fn no_volume_or_device_is_given_out_twice() {
-    assert!(run_share(Mode::Claims).binds_with_claims > 0);
+    assert!(run_share(Mode::Claims, Twist::None).binds_with_claims > 0);
 }
 
-/// In these, a pod is tried again while its claim is still being released.
+#[test]
+fn pods_go_only_where_an_extender_lets_them() {
+    let tally = run_share(Mode::Preemption, Twist::Extender);
+    assert!(tally.evictions > 0 && tally.extender_calls.iter().all(|calls| *calls > 0));
+}
+
+#[test]
+fn a_strict_budget_is_never_overdrawn() {
+    let tally = run_share(Mode::Preemption, Twist::StrictBudgets);
+    assert!(tally.evictions > 0 && tally.refusals_by_budgets > 0);
+}
+
+#[test]
+fn pods_are_bound_again_after_a_restore() {
+    let tally = run_share(Mode::Preemption, Twist::Restores);
+    assert!(tally.evictions > 0 && tally.lost_bindings > 0);
+}
+
+#[test]
+fn claims_are_served_again_after_a_restore() {
+    let tally = run_share(Mode::Claims, Twist::Restores);
+    assert!(tally.binds_with_claims > 0 && tally.lost_bindings > 0);
+}
+
 #[test]
 fn a_release_cannot_undo_the_next_attempt() {
-    assert!(run(Mode::Claims, [214, 314, 336]).binds_with_claims > 0);
+    for seed in [214, 314, 336] {
+        let tally = run(Mode::Claims, Twist::ClaimRaces, [seed]);
+        assert!(tally.retries_during_release > 0, "seed {seed} no longer has the race");
+    }
+}
+
+#[test]
+fn devices_stay_reserved_while_the_write_of_their_claim_is_in_doubt() {
+    for seed in [34, 35, 36] {
+        let tally = run(Mode::Claims, Twist::ClaimRaces, [seed]);
+        assert!(tally.refusals_in_doubt > 0, "seed {seed} no longer has the race");
+    }
 }
 
 #[test]
 fn a_seed_replays_exactly() {
-    for mode in [Mode::Preemption, Mode::Claims] {
-        assert_eq!(run(mode, 0..2), run(mode, 0..2));
+    for (mode, twist) in [(Mode::Preemption, Twist::Extender), (Mode::Claims, Twist::None)] {
+        assert_eq!(run(mode, twist, 0..2), run(mode, twist, 0..2));
     }
 }

@@ -4,14 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use http::Method;
-use kube_berth::engine::{Action, Outcome, Placement, Verdict, rank};
+use kube_berth::engine::{Action, Answer, Outcome, Placement, Verdict, rank};
 use kube_berth::model::{Change, Kind, Object, Pod, PodDeviceClaim, Str, items};
 use kube_berth::plugins::Sieve;
+use kube_berth::state::NodeSet;
 use serde_json::Value;
 
 use super::scheduler::new_engine;
 use super::server::Request;
-use super::{Mode, World};
+use super::{Mode, Twist, World, extender};
 use crate::support::objects::decode_pod;
 use crate::twin::Twin;
 
@@ -20,13 +21,17 @@ use crate::twin::Twin;
 pub struct Account {
     told: Twin,
     /// The node of each pod that has been placed and is not yet seen bound, by UID.
-    assumed: BTreeMap<Str, Str>,
+    pub assumed: BTreeMap<Str, Str>,
     /// The pods that its own bindings have bound.
-    bound: BTreeSet<Str>,
+    pub bound: BTreeSet<Str>,
     /// The victims chosen for a pod that really was waiting at the time.
     doomed: BTreeSet<Str>,
     /// The victims whose eviction has been ordered and not called off. A later preemptor may count on their room.
-    ordered: BTreeSet<Str>,
+    pub ordered: BTreeSet<Str>,
+    /// The pods that cannot be tried for now: their evictions are under way, or they back off after an error.
+    pub unready: BTreeSet<Str>,
+    /// The nodes that the extender has passed for each pod during its current attempt.
+    passed: BTreeMap<Str, BTreeSet<Str>>,
 }
 
 impl Account {
@@ -35,7 +40,8 @@ impl Account {
         self.assumed.retain(|uid, _| self.told.pods().any(|pod| pod.uid == *uid && pod.node_name.is_none()));
     }
 
-    fn believed(&self) -> Twin {
+    /// The cluster as it was told, with the pods that it has placed on their nodes.
+    pub fn believed(&self) -> Twin {
         let mut twin = self.told.clone();
         for pod in self.told.pods() {
             let placed = self.assumed.get(&pod.uid).map(|node| Object::Pod(Arc::new(pod.placed_on(node))));
@@ -56,7 +62,10 @@ impl World {
         // Nominations and claims close nodes in ways that the twin does not follow.
         let is_best = totals.get(node) == totals.values().max();
         assert!(is_best || self.mode != Mode::Scores, "{node} is not the best of {totals:?}");
+        let passed = self.account.passed.remove(&pod.uid).unwrap_or_default();
+        assert!(!extender::is_involved(pod) || passed.contains(node), "the extender did not pass {node}");
         self.account.assumed.insert(pod.uid.clone(), node.clone());
+        self.note_retry(pod);
     }
 
     pub(super) fn check_action(&mut self, action: &Action) {
@@ -70,20 +79,8 @@ impl World {
                 }
             }
             Action::Evict { preemptor, victims, node, .. } => {
-                let mut after = self.account.believed();
-                self.account.ordered.extend(victims.iter().map(|victim| victim.uid.clone()));
-                for pod in self.account.told.pods() {
-                    let is_leaving =
-                        self.account.ordered.contains(&pod.uid) || (pod.is_terminating && pod.is_preempted);
-                    if is_leaving && pod.priority < preemptor.priority {
-                        after.apply(&Change::Remove(Kind::Pod, pod.key.clone()));
-                    }
-                }
-                assert!(
-                    victims.iter().all(|victim| victim.priority < preemptor.priority),
-                    "a victim outranks its preemptor"
-                );
-                assert!(after.view(preemptor).fits(node), "the evictions make no room");
+                self.check_eviction(preemptor, victims, node);
+                self.account.unready.insert(preemptor.uid.clone());
                 if self
                     .current(&preemptor.uid)
                     .is_some_and(|pod| pod.node_name.is_none() && !pod.is_terminating)
@@ -91,14 +88,31 @@ impl World {
                     self.account.doomed.extend(victims.iter().map(|victim| victim.uid.clone()));
                 }
             }
-            Action::Failed { pod, .. } => drop(self.account.assumed.remove(&pod.uid)),
+            Action::Failed { pod, message, .. } => {
+                self.account.assumed.remove(&pod.uid);
+                self.account.passed.remove(&pod.uid);
+                // Any other message is that of an error.
+                if message.starts_with("0/") {
+                    self.account.unready.remove(&pod.uid);
+                } else {
+                    self.account.unready.insert(pod.uid.clone());
+                }
+                self.tally.refusals_by_budgets += usize::from(message.contains("PodDisruptionBudget"));
+            }
             _ => {}
         }
     }
 
     pub(super) fn check_outcome(&mut self, outcome: &Outcome) {
         match outcome {
-            Outcome::Evicted { spared, .. } => {
+            Outcome::Advised { pod, answer: Ok(Answer::Nodes(advice)) } => {
+                let passed = self.account.passed.entry(pod.uid.clone()).or_default();
+                passed.extend(advice.passed.iter().map(|passed| passed.node.clone()));
+            }
+            Outcome::Evicted { preemptor, spared, .. } => {
+                if spared.is_empty() {
+                    self.account.unready.remove(&preemptor.uid);
+                }
                 self.account.ordered.retain(|uid| spared.iter().all(|pod| pod.uid != *uid));
             }
             Outcome::BindFailed { placement, .. } => self.check_failed_binding(&placement.pod),
@@ -149,6 +163,10 @@ impl World {
             return;
         }
         assert_eq!(request.binds(), Some(pod.uid.as_str()));
+        self.account.bound.insert(pod.uid.clone());
+        if self.etcd.caught_out.contains(&pod.uid) {
+            return;
+        }
         for (key, _) in pod.volume_claims() {
             let claim = objects.get(&(Kind::PersistentVolumeClaim, key));
             assert!(
@@ -171,15 +189,16 @@ impl World {
         }
         self.tally.binds += 1;
         self.tally.binds_with_claims += usize::from(pod.volumes.len() + pod.device_claims.len() > 0);
-        self.account.bound.insert(pod.uid.clone());
     }
 
     pub(super) fn check_step(&self) {
         let pods = self.scheduler.engine.state().pods();
         assert_eq!(pods.values().filter(|record| record.is_assumed()).count(), self.account.assumed.len());
+        let is_caught_out = |uid: &Str| self.etcd.caught_out.contains(uid);
         let (mut devices, mut served) = (BTreeSet::new(), BTreeSet::new());
         for object in self.server.truth.objects.values() {
             match object {
+                Object::DeviceClaim(claim) if claim.reserved_for.iter().any(is_caught_out) => {}
                 Object::DeviceClaim(claim) => {
                     for device in claim.allocation.iter().flat_map(|allocation| allocation.occupied()) {
                         assert!(
@@ -239,7 +258,8 @@ impl World {
             0,
             "a reservation leaked"
         );
-        let mut fresh = new_engine(1);
+        // An engine that has seen nothing but the present cluster says what is still possible. It asks no extender.
+        let mut fresh = new_engine(1, if self.twist == Twist::Extender { Twist::None } else { self.twist });
         truth.objects.values().for_each(|object| fresh.apply(Change::Upsert(object.clone()), self.now));
         let has_nodes = truth.nodes().next().is_some();
         assert!(!has_nodes || engine.state().nominations.is_empty(), "a nomination leaked");
@@ -247,13 +267,13 @@ impl World {
             let (key, said) = (&pod.key, pod.pending.as_ref().and_then(|pending| pending.condition.as_ref()));
             assert!(!has_nodes || pod.nominated_node().is_none(), "{key} is still shown as nominated");
             assert!(said.is_some_and(|said| said.reason == "Unschedulable"), "{key} says {said:?}");
-            let is_hopeless =
-                matches!(fresh.preview(pod), Verdict::Unschedulable(found) if found.preemption.is_none());
+            let nodes = fresh.state().nodes.iter().filter(|(_, node)| extender::allows(pod, &node.name));
+            let allowed: NodeSet = nodes.map(|(slot, _)| slot).collect();
+            let verdict = fresh.transaction(self.now).place(pod, Some(&allowed));
+            let is_hopeless = matches!(verdict, Verdict::Unschedulable(found) if found.preemption.is_none());
+            let fits = truth.view(pod).totals().keys().any(|node| extender::allows(pod, node));
             let has_claims = pod.volumes.len() + pod.device_claims.len() > 0;
-            assert!(
-                is_hopeless && (has_claims || truth.view(pod).totals().is_empty()),
-                "{key} was left pending: {said:?}"
-            );
+            assert!(is_hopeless && (has_claims || !fits), "{key} was left pending: {said:?}");
         }
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
-use kube_berth::cluster::{Api, Complaints, Extenders, Input, Reply, Transport, Writer};
+use kube_berth::cluster::{Api, Complaints, Extenders, Fence, Input, Reply, Transport, Writer};
 use kube_berth::engine::{Engine, Options, Outcome};
 use kube_berth::plugins::Tuning;
 use kube_berth::telemetry::Metrics;
@@ -16,6 +16,7 @@ use tokio::sync::oneshot;
 use tower::BoxError;
 
 use super::server::Request;
+use super::{Twist, extender};
 use crate::support::objects::engine;
 
 /// Dropping it loses the reply.
@@ -29,11 +30,15 @@ pub struct Scheduler {
     runtime: Runtime,
 }
 
-pub fn new_engine(seed: u64) -> Engine {
+pub fn new_engine(seed: u64, twist: Twist) -> Engine {
     let tuning = if seed.is_multiple_of(2) { Tuning::TINY } else { Tuning::default() };
     // No sweep ever comes, so a pod that nothing wakes is found out.
     let max_parked = Duration::from_secs(1 << 40);
-    engine(json!({}), Options { seed, tuning, takes_every_pod: true, max_parked, ..Options::default() })
+    let respects_budgets = twist == Twist::StrictBudgets;
+    let config =
+        if twist == Twist::Extender { json!({"extenders": [extender::settings()]}) } else { json!({}) };
+    let defaults = Options::default();
+    engine(config, Options { seed, tuning, takes_every_pod: true, respects_budgets, max_parked, ..defaults })
 }
 
 /// Events succeed at once. Everything else waits for the test to answer it.
@@ -45,7 +50,11 @@ async fn call(
     let Ok(body) = body.collect().await;
     let body = serde_json::from_slice(&body.to_bytes()).unwrap_or_default();
     let mut answer = Ok(json!({}));
-    if let Some(request) = Request::parse(head.method, head.uri.path(), body) {
+    let request = match head.uri.path() {
+        path if extender::VERBS.contains(&&path[1..]) => Some(extender::parse(path, body)),
+        path => Request::parse(head.method, path, body),
+    };
+    if let Some(request) = request {
         let (caller, reply) = oneshot::channel();
         requests.send((request, caller)).unwrap();
         answer = reply.await?;
@@ -57,18 +66,27 @@ async fn call(
 }
 
 impl Scheduler {
-    pub fn start(seed: u64) -> Self {
+    pub fn start(seed: u64, twist: Twist) -> Self {
         // The writer's jitter comes from this thread's generator.
         fastrand::seed(seed);
         let runtime = Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-        let (engine, _context) = (new_engine(seed), runtime.enter());
+        let (engine, _context) = (new_engine(seed, twist), runtime.enter());
         let ((sender, requests), (outcomes, inputs)) = (mpsc::channel(), tokio::sync::mpsc::channel(4096));
-        let transport = Transport::new(tower::service_fn(move |request| call(request, sender.clone())));
+        let connect = || {
+            let sender = sender.clone();
+            Api::over(
+                Transport::new(tower::service_fn(move |request| call(request, sender.clone()))),
+                "model".into(),
+            )
+        };
         let (names, complaints) = (engine.config().profile_names(), Arc::new(Complaints::default()));
+        let (settings, fence) = (&engine.config().document.extenders, Arc::new(Fence::default()));
+        fence.open_until(Duration::MAX);
+        let extenders = Extenders::connected_by(|_| Ok(connect()), settings, &fence, Arc::clone(&complaints));
         let writer = Arc::new(Writer::new(
-            Arc::new(Api::over(transport, "model".into())),
+            Arc::new(connect()),
             outcomes,
-            Extenders::new(&[], &Arc::default(), Arc::clone(&complaints)).unwrap(),
+            extenders.unwrap(),
             Arc::new(Metrics::new(names.clone()).unwrap()),
             complaints,
             names,

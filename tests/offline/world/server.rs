@@ -17,6 +17,8 @@ pub struct Request {
     /// The subresource, if any.
     pub part: String,
     pub body: Value,
+    /// For a call to the extender, the index of its verb.
+    pub verb: Option<usize>,
 }
 
 impl Request {
@@ -27,7 +29,14 @@ impl Request {
         let (namespace, rest) =
             if words[at] == "namespaces" { (words[at + 1], &words[at + 2..]) } else { ("", &words[at..]) };
         let kind = *Kind::ALL.iter().find(|kind| kind.plural() == rest[0])?;
-        Some(Self { method, kind, key: Key::new(namespace, rest[1]), part: rest[2..].concat(), body })
+        Some(Self {
+            method,
+            kind,
+            key: Key::new(namespace, rest[1]),
+            part: rest[2..].concat(),
+            body,
+            verb: None,
+        })
     }
 
     /// The UID of the pod that it binds.
@@ -36,7 +45,7 @@ impl Request {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Server {
     objects: BTreeMap<(Kind, Key), Value>,
     /// The same objects, decoded.
@@ -44,6 +53,8 @@ pub struct Server {
     /// What each watch has yet to deliver.
     pub watches: BTreeMap<Kind, VecDeque<Change>>,
     version: u64,
+    /// How many objects have ever been made. A restore does not wind it back, since no UID is used twice.
+    created: u64,
 }
 
 pub fn terminating() -> Value {
@@ -72,7 +83,8 @@ impl Server {
             self.version += 1;
             object["metadata"]["resourceVersion"] = self.version.to_string().into();
             if object["metadata"]["uid"].is_null() {
-                object["metadata"]["uid"] = format!("uid-{}", self.version).into();
+                self.created += 1;
+                object["metadata"]["uid"] = format!("uid-{}", self.created).into();
             }
             self.announce(kind, Change::Upsert(try_decode(&object).unwrap()));
             self.objects.insert((kind, key), object.clone());
@@ -84,6 +96,10 @@ impl Server {
         if self.objects.remove(&(kind, key.clone())).is_some() {
             self.announce(kind, Change::Remove(kind, key.clone()));
         }
+    }
+
+    pub fn restore(&mut self, backup: Self) {
+        *self = Self { watches: BTreeMap::new(), created: self.created, ..backup };
     }
 
     fn announce(&mut self, kind: Kind, change: Change) {
@@ -103,7 +119,7 @@ impl Server {
     }
 
     /// The object, or the code of the refusal.
-    pub fn answer(&mut self, Request { method, kind, key, part, body }: &Request) -> Result<Value, u16> {
+    pub fn answer(&mut self, Request { method, kind, key, part, body, .. }: &Request) -> Result<Value, u16> {
         let mut object = self.get(*kind, key).ok_or(404u16)?.clone();
         let wanted = if *method == Method::DELETE { &body["preconditions"] } else { &body["metadata"] };
         if ["uid", "resourceVersion"]

@@ -1,10 +1,10 @@
 //! What users, kubelets and controllers do to the cluster.
 
-use kube_berth::model::{Key, Kind, PodDeviceClaim, items};
+use kube_berth::model::{Key, Kind, Object, PodDeviceClaim, items};
 use serde_json::{Value, json};
 
 use super::server::terminating;
-use super::{Mode, World};
+use super::{Mode, Twist, World, extender};
 use crate::support::client::{name, text};
 use crate::support::objects::*;
 use crate::support::random::NAMESPACES;
@@ -17,12 +17,16 @@ impl World {
         self.server.put(device_class("gpu", "true"));
         self.server.put(storage_class("local", "kubernetes.io/no-provisioner"));
         self.server.put(storage_class("cloud", "disk.example.com"));
+        if self.twist == Twist::StrictBudgets {
+            self.server.put(budget("web", 0));
+            self.server.put(budget("db", 0));
+        }
     }
 
     fn add_node(&mut self) {
         let node = self.server.put(self.random.node(true));
         if self.mode == Mode::Claims {
-            self.server.put(gpus(name(&node), 1));
+            self.server.put(gpus(name(&node), if self.twist == Twist::ClaimRaces { 4 } else { 1 }));
             self.server.put(local_volume(name(&node), name(&node)));
         }
     }
@@ -35,7 +39,8 @@ impl World {
     /// A few pods share a claim.
     fn claim_for(&mut self, pod: Value) -> Value {
         let (fresh, class) = (self.random.name("claim"), self.random.pick(&["local", "local", "cloud"]));
-        let (kind, claim, uses): (_, _, fn(&str) -> Value) = match self.random.chance(50) {
+        let device_odds = if self.twist == Twist::ClaimRaces { 90 } else { 50 };
+        let (kind, claim, uses): (_, _, fn(&str) -> Value) = match self.random.chance(device_odds) {
             true => (Kind::ResourceClaim, device_claim(&fresh), uses_device),
             false => (Kind::PersistentVolumeClaim, volume_claim(&fresh, class), uses_volume),
         };
@@ -46,7 +51,10 @@ impl World {
 
     fn new_pod(&mut self) -> Value {
         let is_plain = self.random.chance(if self.mode == Mode::Claims { 80 } else { 40 });
-        let pod = if is_plain { self.random.plain_pod() } else { self.random.pod() };
+        let mut pod = if is_plain { self.random.plain_pod() } else { self.random.pod() };
+        if self.twist == Twist::Extender && self.random.chance(70) {
+            pod = extender::involve(pod);
+        }
         if self.mode == Mode::Preemption { self.random.prioritised(pod) } else { pod }
     }
 
@@ -104,6 +112,9 @@ impl World {
         let all = |world: &Self, kind| -> Vec<_> {
             world.server.all(kind).map(|(key, object)| (key.clone(), object.clone())).collect()
         };
+        if self.twist == Twist::StrictBudgets {
+            self.count_healthy_pods();
+        }
         let pods: Vec<_> = self.server.truth.pods().cloned().collect();
         for (key, claim) in all(self, Kind::PersistentVolumeClaim) {
             let node = &claim["metadata"]["annotations"][SELECTED_NODE];
@@ -141,6 +152,27 @@ impl World {
                 let status = if living.is_empty() { Value::Null } else { json!({"reservedFor": living}) };
                 self.server.put(claim.clone().with(json!({"status": status})));
             }
+        }
+    }
+
+    /// One round of the kubelets, which make bound pods ready, and of the disruption controller.
+    fn count_healthy_pods(&mut self) {
+        let objects: Vec<_> = self.server.truth.objects.values().cloned().collect();
+        for object in objects {
+            let status = match &object {
+                Object::Pod(pod) if pod.node_name.is_some() && !pod.is_ready && !pod.is_terminating => {
+                    json!({"conditions": [{"type": "Ready", "status": "True"}]})
+                }
+                Object::Budget(budget) => {
+                    let pods = self.server.truth.pods().filter(|pod| budget.covers(pod));
+                    let healthy = pods.filter(|pod| pod.is_ready && !pod.is_terminating).count();
+                    json!({"currentHealthy": healthy, "desiredHealthy": 2, "disruptionsAllowed": healthy.max(2) - 2})
+                }
+                _ => continue,
+            };
+            let (kind, key) = object.id();
+            let manifest = self.server.get(kind, &key).unwrap().clone();
+            self.server.put(manifest.with(json!({"status": status})));
         }
     }
 
