@@ -3,8 +3,7 @@
 use std::io::Write;
 use std::os::fd::AsRawFd;
 use std::process::{Child, Command};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
 
 use serde_json::json;
 
@@ -67,13 +66,16 @@ impl Drop for Muffled {
 fn a_blind_replica_stays_away_from_the_lease_or_leaves_it() {
     let plane = Plane::start();
     let never = proxy(&plane, |request| request.contains("/csinodes?").then_some(Fault::Answer(403)));
-    let is_blind = Arc::new(AtomicBool::new(false));
-    let refuses = Arc::clone(&is_blind);
-    let later = proxy(&plane, move |request| {
-        request
-            .contains("/services?watch")
-            .then(|| if refuses.load(SeqCst) { Fault::Answer(403) } else { Fault::Cut })
-    });
+    // The watch of services ends at its first event, and what meets the next one is up to the test.
+    let fault = Arc::new(Mutex::new(Some(Fault::Cut)));
+    let chosen = Arc::clone(&fault);
+    let later =
+        proxy(
+            &plane,
+            move |request| {
+                if request.contains("/services?watch") { *chosen.lock().unwrap() } else { None }
+            },
+        );
     let mut unsynced = plane.spawn(replica(&plane, "unsynced", never.port, false));
     let mut delayed = plane.spawn(replica(&plane, "delayed", never.port, true));
     let mut blinded = Muffled::start(replica(&plane, "blinded", later.port, false));
@@ -81,7 +83,7 @@ fn a_blind_replica_stays_away_from_the_lease_or_leaves_it() {
     // This standby syncs, and then goes blind with the leader.
     let mut blind_standby = plane.spawn(replica(&plane, "blinded", later.port, false));
     until("the standby", || blind_standby.log().contains("waiting for the lease"));
-    is_blind.store(true, SeqCst);
+    *fault.lock().unwrap() = Some(Fault::Answer(403));
     let service = json!({"apiVersion": "v1", "kind": "Service", "spec": {"ports": [{"port": 80}]}});
     plane.api.create(&service.with(json!({"metadata": {"name": "cut", "namespace": "default"}})));
 
@@ -96,7 +98,7 @@ fn a_blind_replica_stays_away_from_the_lease_or_leaves_it() {
 
     plane.api.create(&node("a", 4));
     let _healthy = ["unsynced", "delayed"].map(|name| plane.spawn(replica(&plane, name, plane.port, true)));
-    is_blind.store(false, SeqCst);
+    *fault.lock().unwrap() = None;
     for name in ["unsynced", "delayed", "blinded"] {
         plane.api.create(&pod(name, "1").with(json!({"spec": {"schedulerName": name}})));
         plane.await_node(name);
