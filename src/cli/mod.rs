@@ -2,6 +2,7 @@
 
 mod logging;
 mod questions;
+mod release;
 mod render;
 mod scheduler;
 mod sources;
@@ -53,6 +54,8 @@ struct Common {
     /// Seeds the choice among equally good nodes [default: random when scheduling, else 0]
     #[arg(long, global = true, value_name = "NUMBER")]
     seed: Option<u64>,
+    #[command(flatten)]
+    release: release::ReleaseFlags,
 }
 
 #[derive(Subcommand)]

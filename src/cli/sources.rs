@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 
 use super::{Common, Persona, path, remark};
-use crate::cluster::{Api, Page, Source, list, served_version};
+use crate::cluster::{Api, Page, Source, list, served_release, served_version};
 use crate::config::Config;
+use crate::engine::Options;
 use crate::model::Kind;
 use crate::simulate::{Cluster, EXTRA_KINDS, Inventory};
 
@@ -149,13 +150,18 @@ impl Inputs {
                 ))
             });
         }
+        let served = api.as_ref().and_then(|api| runtime.block_on(served_release(api)));
         if let Some(api) = api {
             let files = std::mem::replace(&mut inventory, Inventory::new(&namespace));
             runtime.block_on(read_cluster(&api, &mut inventory))?;
             inventory.overlay(files);
         }
+        let features = common.release.features(served.or(inventory.newest_kubelet()))?;
+        if let Some(caveat) = features.release.caveat() {
+            remark(&format!("warning: {caveat}"));
+        }
         Ok(Gathered {
-            cluster: Cluster::new(inventory, config, common.engine_options(persona))?,
+            cluster: Cluster::new(inventory, config, Options { features, ..common.engine_options(persona) })?,
             namespace,
             last_file,
         })

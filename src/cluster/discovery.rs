@@ -53,15 +53,21 @@ async fn find(api: &Api, plural: &str, api_versions: &[&'static str]) -> Result<
     Ok(Served::Not(lacking.unwrap_or_default()))
 }
 
-/// The server's release, or the default one if it will not say.
-pub(super) async fn release(api: &Api) -> Result<Release, ApiError> {
-    match api.get("/version").await {
-        Ok(version) => {
-            Ok(version["gitVersion"].as_str().and_then(Release::parse).unwrap_or(Release::DEFAULT))
-        }
-        Err(error) if error.is_transient() => Err(error),
-        Err(_) => Ok(Release::DEFAULT),
-    }
+/// The server's release, or `None` if it will not say. A server that emulates an older release counts as that one.
+pub(super) async fn release(api: &Api) -> Result<Option<Release>, ApiError> {
+    let version = match api.get("/version").await {
+        Ok(version) => version,
+        Err(error) if error.is_transient() => return Err(error),
+        Err(_) => return Ok(None),
+    };
+    let field = |name: &str| version[name].as_str().unwrap_or_default();
+    let emulated = Release::parse(&format!("{}.{}", field("emulationMajor"), field("emulationMinor")));
+    Ok(emulated.or_else(|| Release::parse(field("gitVersion"))))
+}
+
+/// The server's release, for a command that has other ways to guess it.
+pub(crate) async fn served_release(api: &Api) -> Option<Release> {
+    patiently(COMMAND_TRIES, || release(api)).await.ok().flatten()
 }
 
 #[cfg(test)]

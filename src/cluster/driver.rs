@@ -3,13 +3,14 @@
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
+use anyhow::Result;
 use arc_swap::ArcSwap;
 use tokio::sync::mpsc;
 
 use super::readiness::Readiness;
-use super::{Fence, Writer};
+use super::{Fence, ReleaseFollower, Writer};
 use crate::engine::{Action, Engine, Outcome};
-use crate::model::{Change, Features, Kind, Release, Visibility};
+use crate::model::{Change, Kind, Release, Visibility};
 use crate::state::State;
 use crate::telemetry::{Health, Metrics, Thread};
 
@@ -44,6 +45,7 @@ pub enum Input {
 /// when it may take a pod, and passes its actions to the [`Writer`].
 pub(crate) struct Driver {
     pub engine: Engine,
+    pub release: ReleaseFollower,
     pub inputs: mpsc::Receiver<Input>,
     pub writer: Arc<Writer>,
     pub fence: Arc<Fence>,
@@ -62,8 +64,8 @@ struct Flow {
 }
 
 impl Driver {
-    /// Returns only if every sender of inputs has gone.
-    pub async fn run(mut self) {
+    /// Returns only if every sender of inputs has gone, or the settings turn out not to suit the cluster.
+    pub async fn run(mut self) -> Result<()> {
         let mut flow = Flow {
             readiness: Readiness::new(),
             is_draining: false,
@@ -74,7 +76,7 @@ impl Driver {
         loop {
             let has_news = !inputs.is_empty();
             for input in inputs.drain(..) {
-                self.take(input, &mut flow);
+                self.take(input, &mut flow)?;
             }
             self.engine.tick(clock());
             self.dispatch();
@@ -96,7 +98,7 @@ impl Driver {
             let wait = self.engine.next_deadline().min(publishing_due).saturating_sub(now);
             let next = self.inputs.recv_many(&mut inputs, INPUTS_PER_TURN);
             if tokio::time::timeout(wait, next).await == Ok(0) {
-                return;
+                return Ok(());
             }
         }
     }
@@ -127,25 +129,22 @@ impl Driver {
         }
     }
 
-    fn take(&mut self, input: Input, flow: &mut Flow) {
+    fn take(&mut self, input: Input, flow: &mut Flow) -> Result<()> {
         let now = clock();
         match input {
             Input::Changes(changes) => changes.into_iter().for_each(|change| self.engine.apply(change, now)),
             Input::Outcome(outcome) => self.engine.conclude(*outcome, now),
             Input::Visibility(kind, visibility) => {
-                self.change_features(now, |features| features.set_visibility(kind, visibility));
+                let mut features = self.engine.state().features.clone();
+                features.set_visibility(kind, visibility);
+                self.engine.set_features(features, now);
                 self.update_readiness(&mut flow.readiness, kind);
             }
-            Input::Release(release) => self.change_features(now, |features| features.release = release),
+            Input::Release(release) => self.release.follow(release, &mut self.engine, &self.metrics)?,
             Input::Nudge => {}
             Input::Drain => flow.is_draining = true,
         }
-    }
-
-    fn change_features(&mut self, now: Duration, change: impl FnOnce(&mut Features)) {
-        let mut features = self.engine.state().features.clone();
-        change(&mut features);
-        self.engine.set_features(features, now);
+        Ok(())
     }
 
     fn update_readiness(&self, readiness: &mut Readiness, kind: Kind) {
@@ -154,8 +153,7 @@ impl Driver {
         readiness.update(kind, &state.features);
         if !was_in_sync && *readiness == Readiness::InSync {
             self.health.finish_syncing();
-            let (nodes, pods, release) = (state.nodes.len(), state.pods().len(), state.features.release);
-            tracing::info!(nodes, pods, %release, "watches are in sync");
+            tracing::info!(nodes = state.nodes.len(), pods = state.pods().len(), "watches are in sync");
         }
     }
 

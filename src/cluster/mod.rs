@@ -10,19 +10,21 @@ mod lease;
 mod listing;
 mod paths;
 mod readiness;
+mod release;
 mod retry;
 mod writes;
 
 pub use api::{Api, ApiError, Fence};
 pub(crate) use connection::{Identity, crypto_provider};
 pub use connection::{Reply, Source, Transport};
-pub(crate) use discovery::served_version;
+pub(crate) use discovery::{served_release, served_version};
 pub(crate) use driver::Driver;
 pub use driver::{Input, clock};
 pub use extenders::Extenders;
 pub use informer::{Informer, RawObjects};
 pub(crate) use lease::Elector;
 pub(crate) use listing::{Page, list};
+pub(crate) use release::ReleaseFollower;
 pub use retry::Complaints;
 pub use writes::{Pace, Writer};
 

@@ -80,8 +80,10 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(config: Arc<Config>, options: Options) -> Self {
+        let mut state = State::with_gap(options.tuning.slot_gap);
+        state.features = options.features.clone();
         Self {
-            state: State::with_gap(options.tuning.slot_gap),
+            state,
             queue: Queue::new(&config.document),
             judge: Judge::new(config, options),
             preparations: Preparations::default(),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::config::Profile;
-use crate::model::{Pod, SpreadConstraint};
+use crate::model::{Features, Pod, SpreadConstraint};
 use crate::plugins::eviction_policy::{ByPriority, EvictionPolicy};
 use crate::plugins::{Cycle, Stopwatch, Tuning};
 use crate::state::State;
@@ -13,6 +13,8 @@ use crate::state::State;
 pub struct Options {
     /// Seeds the choice among equal nodes.
     pub seed: u64,
+    /// What the cluster offers at the start. [`Engine::set_features`](super::Engine::set_features) brings the news.
+    pub features: Features,
     /// Messages leave out which taint refused a pod.
     pub redacts_taints: bool,
     /// A preemption never violates a disruption budget. Otherwise budgets only steer it.
@@ -31,6 +33,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             seed: 0,
+            features: Features::default(),
             redacts_taints: false,
             respects_budgets: false,
             eviction_policy: &ByPriority,

@@ -24,6 +24,13 @@ impl Release {
         self.clamp(Self::DEFAULT, Self::NEWEST)
     }
 
+    /// A warning, if this release is newer than any that we know.
+    pub fn caveat(self) -> Option<String> {
+        (self > Self::NEWEST).then(|| {
+            format!("Kubernetes {self} is newer than this kube-berth, which decides as {} does", Self::NEWEST)
+        })
+    }
+
     /// Reads a version such as `1.34`, `v1.29.4` or `v1.31.2-eks-7f9249a`.
     pub fn parse(version: &str) -> Option<Self> {
         let rest = version.trim_start_matches('v').strip_prefix("1.")?;

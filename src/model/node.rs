@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{Envelope, Interned, Labels, Resources, Str, Taint, internable};
+use super::{Envelope, Interned, Labels, Release, Resources, Str, Taint, internable};
 
 /// What a node offers and whom it accepts. Conditions and heartbeats are left out, so most updates to a node
 /// compare equal. A node that is not ready is known by its taints.
@@ -17,6 +17,8 @@ pub struct Node {
     pub allocatable: Interned<Resources>,
     /// Each name of each image, with its size in bytes, sorted by name.
     pub images: Interned<Vec<(Str, i64)>>,
+    /// When there is no API server to ask, the kubelets are the best sign of the cluster's release.
+    pub kubelet_release: Option<Release>,
 }
 internable!(Vec<(Str, i64)>);
 
@@ -28,10 +30,17 @@ struct Spec {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Status {
     allocatable: Resources,
     images: Vec<Image>,
+    node_info: NodeInfo,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct NodeInfo {
+    kubelet_version: Str,
 }
 
 #[derive(Default, Deserialize)]
@@ -57,6 +66,7 @@ impl From<Envelope<Spec, Status>> for Node {
             unschedulable: spec.unschedulable,
             allocatable: Interned::new(status.allocatable),
             images: Interned::new(images),
+            kubelet_release: Release::parse(&status.node_info.kubelet_version),
         }
     }
 }

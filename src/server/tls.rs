@@ -27,6 +27,8 @@ pub(crate) struct TlsSettings {
     pub needs_tls13: bool,
     /// The TLS 1.2 suites to allow, by Go's names. If there are none, all are allowed.
     pub cipher_suites: Vec<String>,
+    /// The key exchanges to allow, by their numbers in TLS. If there are none, all are allowed.
+    pub curves: Vec<u16>,
     pub allows_http2: bool,
 }
 
@@ -103,6 +105,13 @@ impl TlsSettings {
         ensure!(
             has_tls12 || self.needs_tls13,
             "--tls-cipher-suites names no ECDHE suite with AES-GCM or ChaCha20, and no other is implemented"
+        );
+        provider
+            .kx_groups
+            .retain(|group| self.curves.is_empty() || self.curves.contains(&group.name().into()));
+        ensure!(
+            !provider.kx_groups.is_empty(),
+            "--tls-curve-preferences names none of 23 (P-256), 24 (P-384) and 29 (X25519), and no other is implemented"
         );
         let versions = if self.needs_tls13 { &[&version::TLS13][..] } else { rustls::ALL_VERSIONS };
         let identity = Identity::from_pem(&pair.certificate, &pair.key)?;

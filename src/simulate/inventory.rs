@@ -11,7 +11,7 @@ use super::input::{self, InputError, Origin, Sink, Source, inherit_type};
 use super::workloads::Workload;
 use super::{field, text};
 use crate::config::drop_nulls;
-use crate::model::{Key, Kind, Object, Pod, did_you_mean, nearest};
+use crate::model::{Key, Kind, Object, Pod, Release, did_you_mean, nearest};
 
 /// Kinds that the scheduler never watches but that decide which pods it sees: version, kind and plural.
 pub const EXTRA_KINDS: [(&str, &str, &str); 7] = [
@@ -56,6 +56,15 @@ fn known_kinds() -> impl Iterator<Item = (&'static str, &'static str)> {
 impl Inventory {
     pub fn new(namespace: &str) -> Self {
         Self { namespace: namespace.into(), items: Vec::new(), skipped: BTreeMap::new(), has_nodes: false }
+    }
+
+    /// The release of the newest kubelet, which is never newer than the control plane.
+    pub fn newest_kubelet(&self) -> Option<Release> {
+        let release = |item: &Item| match item {
+            Item::Ready(Object::Node(node)) => node.kubelet_release,
+            _ => None,
+        };
+        self.items.iter().filter_map(release).max()
     }
 
     pub fn has_nodes(&self) -> bool {

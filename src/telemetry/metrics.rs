@@ -12,7 +12,7 @@ use prometheus::{
 
 use crate::config::{Plugin, Point};
 use crate::engine::{Attempt, AttemptResult, Engine, Placement, QueueName};
-use crate::model::{Kind, Str, Visibility};
+use crate::model::{Kind, Release, Str, Visibility};
 use crate::plugins::Timing;
 
 const QUEUES: [QueueName; 4] =
@@ -51,6 +51,7 @@ pub struct Metrics {
     pub overcommits: IntCounter,
     watch_up: IntGaugeVec,
     unavailable: IntGaugeVec,
+    release: IntGaugeVec,
     unreadable: IntCounterVec,
     log_lines_dropped: IntCounter,
 }
@@ -253,6 +254,11 @@ impl Metrics {
                 "1 while scheduling goes on without an optional resource.",
                 &["resource", "reason"],
             )?,
+            release: b.gauges(
+                "berth_release_info",
+                "Always 1. Names the release of kube-scheduler that is followed, and the API server's.",
+                &["release", "server"],
+            )?,
             log_lines_dropped: b.add(IntCounter::new(
                 "berth_log_lines_dropped_total",
                 "Log lines lost because standard error was not read fast enough.",
@@ -284,6 +290,11 @@ impl Metrics {
     pub fn observe_request(&self, method: &str, host: &str, code: &str, elapsed: Duration) {
         self.requests.with_label_values(&[code, method, host]).inc();
         self.request_duration.with_label_values(&[method, host]).observe(elapsed.as_secs_f64());
+    }
+
+    pub(crate) fn set_release(&self, followed: Release, served: Release) {
+        self.release.reset();
+        self.release.with_label_values(&[followed.to_string(), served.to_string()]).set(1);
     }
 
     /// An optional kind that is unserved or forbidden has no watch, so it leaves `berth_watch_up` and its alert.

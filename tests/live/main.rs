@@ -18,6 +18,7 @@ mod packaging;
 mod preemption;
 mod proxy;
 mod questions;
+mod releases;
 mod replacement;
 mod serving;
 mod watches;

@@ -21,6 +21,8 @@ const DELAY: Duration = Duration::from_millis(1500);
 pub enum Fault {
     /// Answers without passing the request on.
     Answer(u16),
+    /// Answers with this body, without passing the request on.
+    Body(&'static str),
     /// Opens a watch, and ends it with an ERROR event that has this code.
     ErrorEvent(u16),
     /// Opens a stream at once, and holds back each chunk.
@@ -63,6 +65,9 @@ pub fn proxy(plane: &Plane, choose: impl Fn(&str) -> Option<Fault> + Send + Sync
                         .header("retry-after", "1")
                         .body(UnsyncBoxBody::default())
                         .unwrap());
+                }
+                Some(Fault::Body(body)) => {
+                    return Ok(http::Response::new(Full::from(body).map_err(Error::other).boxed_unsync()));
                 }
                 Some(Fault::ErrorEvent(code)) => {
                     let status =

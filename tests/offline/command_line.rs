@@ -19,6 +19,10 @@ fn flags_are_read_as_go_reads_them() {
     for (flags, elects) in [
         ("--leader-elect -v=2", true),
         ("--leader_elect=F --v 2", false),
+        (
+            "--emulated-version=kube=1.36 --min-compatibility-version=1.35 --tls-curve-preferences=29,4588",
+            true,
+        ),
         ("--leader-elect=false --leader-elect=1 -v2 --profiling=false --vmodule=a=1", true),
     ] {
         assert_eq!(written(flags, json!({}))["leaderElection"]["leaderElect"], elects, "{flags}");
@@ -56,7 +60,10 @@ fn what_cannot_be_honoured_stops_start_up_by_name() {
     };
     insta::assert_snapshot!([
         refusal(" --feature-gates=ContextualLogging=true,GenericWorkload=true", json!({})),
-        refusal(" --emulated-version=1.31", json!({})),
+        refusal(" --kubernetes-version=1.36 --feature-gates=WorkloadAwarePreemption=true", json!({})),
+        refusal(" --kubernetes-version=latest", json!({})),
+        refusal(" --kubernetes-version=1.36 --emulated-version=kube=1.35", json!({})),
+        refusal(" --min-compatibility-version=1.37", json!({})),
         refusal(" --scheduler-name=b", json!({"profiles": [{"schedulerName": "a"}]})),
         refusal("", json!({"apiVersion": "kubescheduler.config.k8s.io/v1beta3"})),
         refusal("", json!({"profiles": [{"schedularName": "a"}]})),

@@ -1,4 +1,4 @@
-//! The scheduler's flags: our own, and every one of kube-scheduler 1.34.
+//! The scheduler's flags: our own, and those of kube-scheduler 1.34 to 1.37.
 
 use std::net::IpAddr;
 
@@ -9,7 +9,6 @@ use crate::cli::logging::Format;
 use crate::cli::{Common, Persona, path, switch};
 use crate::cluster::Source;
 use crate::config::{Config, GoDuration};
-use crate::model::Gates;
 use crate::server::{AccessSettings, KeyPairFiles, TlsSettings};
 
 #[derive(Args)]
@@ -38,12 +37,6 @@ pub struct Flags {
     /// Retry a pod that no change has woken after this long
     #[arg(long, value_name = "DURATION", default_value = "5m")]
     pub pod_max_in_unschedulable_pods_duration: GoDuration,
-    /// NAME=BOOL pairs. One that would change placement stops start-up
-    #[arg(long, value_name = "GATES", value_delimiter = ',')]
-    feature_gates: Vec<String>,
-    /// Only 1.34 is accepted
-    #[arg(long, value_name = "VERSION", value_delimiter = ',', hide_short_help = true)]
-    emulated_version: Vec<String>,
     /// From 2 up, log each decision
     #[arg(short = 'v', long = "v", value_name = "LEVEL", default_value_t = 0)]
     pub verbosity: i32,
@@ -108,6 +101,9 @@ pub struct Serving {
     /// Go's names for the TLS 1.2 suites to allow
     #[arg(long, value_name = "NAMES", value_delimiter = ',', hide_short_help = true)]
     tls_cipher_suites: Vec<String>,
+    /// Go's numbers for the key exchanges to allow. Of these, 23, 24 and 29 are implemented
+    #[arg(long, value_name = "NUMBERS", value_delimiter = ',', hide_short_help = true)]
+    tls_curve_preferences: Vec<u16>,
     /// Not implemented: it stops start-up
     #[arg(long, value_name = "PAIR", hide_short_help = true)]
     tls_sni_cert_key: Vec<String>,
@@ -210,18 +206,8 @@ fn set<T: Clone>(field: &mut T, flag: &Option<T>) {
 }
 
 impl Flags {
-    pub(super) fn gates(&self) -> Result<Gates> {
-        Gates::parse(&self.feature_gates).map_err(|cause| anyhow::anyhow!("--feature-gates: {cause}"))
-    }
-
     pub(in crate::cli) fn config(&self, common: &Common, persona: Persona) -> Result<Config> {
-        self.gates()?;
-        for version in &self.emulated_version {
-            ensure!(
-                version.trim_start_matches("kube=") == "1.34",
-                "--emulated-version: kube-berth behaves only as 1.34, not as {version}"
-            );
-        }
+        common.release.features(None)?;
         let mut document = common.document()?;
         if path(&common.config).is_none() {
             set(&mut document.client_connection.qps, &self.kube_api_qps);
@@ -273,6 +259,7 @@ impl Serving {
             folder: path(&self.cert_dir),
             needs_tls13: self.tls_min_version.as_deref() == Some("VersionTLS13"),
             cipher_suites: self.tls_cipher_suites.iter().filter(|name| !name.is_empty()).cloned().collect(),
+            curves: self.tls_curve_preferences.clone(),
             allows_http2: self.disable_http2_serving != Some(true),
         })
     }

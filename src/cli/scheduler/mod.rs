@@ -24,11 +24,12 @@ pub use flags::Flags;
 use super::logging::Log;
 use super::{Common, Persona, path};
 use crate::cluster::{
-    Api, Complaints, Driver, Elector, Extenders, Fence, Informer, Input, Pace, Source, Writer, clock,
+    Api, Complaints, Driver, Elector, Extenders, Fence, Informer, Input, Pace, ReleaseFollower, Source,
+    Writer, clock,
 };
 use crate::config::Config;
 use crate::engine::{Engine, Options};
-use crate::model::{Features, printable};
+use crate::model::{Release, printable};
 use crate::state::State;
 use crate::telemetry::{Health, Metrics, Thread};
 use election::Candidacy;
@@ -44,6 +45,8 @@ struct Scheduler {
     flags: Flags,
     config: Arc<Config>,
     options: Options,
+    /// The release that the flags name, which then stands whatever the API server's is.
+    pinned_release: Option<Release>,
     source: Source,
     vital: Vital,
     /// The runtime of the admin thread.
@@ -121,8 +124,10 @@ fn supervise(common: &Common, flags: Flags, config: Config, persona: Persona, lo
             seed: common.seed.unwrap_or_else(|| fastrand::u64(..)),
             max_parked: flags.pod_max_in_unschedulable_pods_duration.0,
             stopwatch: Some(clock),
+            features: common.release.features(None)?,
             ..common.engine_options(persona)
         },
+        pinned_release: common.release.pinned()?,
         flags,
         source,
         config: Arc::new(config),
@@ -239,19 +244,19 @@ impl Scheduler {
 
     fn start_engine(&self, inputs: mpsc::Receiver<Input>, writer: Arc<Writer>) -> Result<()> {
         let (config, options) = (Arc::clone(&self.config), self.options.clone());
-        let features = Features::new(self.flags.gates()?);
+        let release = ReleaseFollower::new(self.pinned_release);
         let (fence, health, metrics) =
             (Arc::clone(&self.fence), Arc::clone(&self.health), Arc::clone(&self.metrics));
         // Only `/metrics/resources` reads snapshots, and only the secure port serves it.
         let snapshots = (self.flags.serving.secure_port != 0).then(|| Arc::clone(&self.snapshots));
         let vital = self.vital.clone();
         self.vital.spawn_thread(Thread::Engine, move || {
-            let mut engine = Engine::new(config, options);
-            engine.set_features(features, clock());
-            let driver = Driver { engine, inputs, writer, fence, health, metrics, snapshots };
-            match Builder::new_current_thread().enable_time().build() {
-                Ok(runtime) => runtime.block_on(driver.run()),
-                Err(error) => vital.end(Err(error).context("cannot start the engine")),
+            let engine = Engine::new(config, options);
+            let driver = Driver { engine, release, inputs, writer, fence, health, metrics, snapshots };
+            let runtime =
+                Builder::new_current_thread().enable_time().build().context("cannot start the engine");
+            if let Err(error) = runtime.and_then(|runtime| runtime.block_on(driver.run())) {
+                vital.end(Err(error));
             }
         })
     }

@@ -13,13 +13,13 @@ use tokio::task::JoinSet;
 
 use super::retry::Backoff;
 use super::{Api, Complaints, Input, discovery};
-use crate::model::{Kind, Visibility};
+use crate::model::{Kind, Release, Visibility};
 use crate::telemetry::{Health, Metrics};
 pub use raw::RawObjects;
 use reflector::Reflector;
 
 /// The control plane can be upgraded under a running scheduler.
-const RELEASE_INTERVAL: Duration = Duration::from_secs(60);
+const RELEASE_INTERVAL: Duration = Duration::from_secs(15);
 
 /// Reads the cluster, and sends what it learns to the engine as [`Input`]s. Each kind's task has a clone.
 #[derive(Clone)]
@@ -41,7 +41,14 @@ impl Informer {
         }
         // The release comes first, so that no pod is judged by the rules of another release. The request also opens
         // the connection that all the watches then share.
-        self.read_release().await;
+        let release = self.read_release().await.unwrap_or_else(|| {
+            tracing::warn!(
+                "the API server does not give its version, so it is taken to be {}",
+                Release::DEFAULT
+            );
+            Release::DEFAULT
+        });
+        self.send(Input::Release(release)).await;
         let restores = watch::Sender::new(());
         let mut tasks = JoinSet::new();
         for kind in Kind::ALL {
@@ -50,18 +57,20 @@ impl Informer {
         tasks.spawn(async move {
             loop {
                 tokio::time::sleep(RELEASE_INTERVAL).await;
-                self.read_release().await;
+                if let Some(release) = self.read_release().await {
+                    self.send(Input::Release(release)).await;
+                }
             }
         });
         tasks.join_next().await;
     }
 
-    /// Asks for the server's release until it answers, and tells the engine.
-    async fn read_release(&self) {
+    /// Asks for the server's release until it answers or refuses to.
+    async fn read_release(&self) -> Option<Release> {
         let mut backoff = Backoff::default();
         loop {
             match discovery::release(&self.api).await {
-                Ok(release) => return self.send(Input::Release(release)).await,
+                Ok(release) => return release,
                 Err(error) => {
                     self.complaints.report("read the cluster's version", &error);
                     backoff.wait(&error).await;

@@ -36,6 +36,8 @@ pub struct Explanation {
     pub namespace: Str,
     pub name: Str,
     pub status: Status,
+    /// The release of kube-scheduler whose rules gave the answer.
+    pub release: String,
     /// Where it runs now, in which case the rest describes placing it again.
     pub running_on: Option<Str>,
     pub message: Option<String>,
@@ -63,6 +65,7 @@ pub fn explain_pod(engine: &mut Engine, pod: &Pod, only: Option<&str>) -> Explan
         namespace: pod.key.namespace.clone(),
         name: pod.key.name.clone(),
         status: Status::Pending,
+        release: engine.state().features.release.followed().to_string(),
         running_on: None,
         message: None,
         total_nodes: engine.state().nodes.len(),
