@@ -8,13 +8,13 @@
 pub mod model;
 
 #[doc(hidden)]
-pub mod config;
-
-#[doc(hidden)]
 pub mod state;
 
 #[doc(hidden)]
 pub mod plugins;
+
+#[doc(hidden)]
+pub mod config;
 
 #[doc(hidden)]
 pub mod engine;

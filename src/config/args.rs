@@ -1,58 +1,29 @@
-//! Each plugin's arguments.
+//! Reads and checks the arguments of each plugin that takes any.
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::document::{API_VERSION, PluginConfig};
-use super::{ConfigError, Extender, GoDuration, Plugin, require, strict};
+use super::{ConfigError, Extender, GoDuration, require, strict};
 use crate::model::{CPU, HOSTNAME_LABEL, MEMORY, NodeAffinity, SpreadSpec, Str, ZONE_LABEL, is_label_key};
+use crate::plugins::{Curve, CurvePoint, FitArgs, Plugin, PluginArgs, ScoredResource, Strategy};
 
-#[derive(Clone, Debug, Default)]
-pub struct PluginArgs {
-    pub fit: FitArgs,
-    pub balanced_resources: Vec<Str>,
-    pub added_affinity: NodeAffinity,
-    pub default_spread: Vec<SpreadSpec>,
-    pub is_system_spread: bool,
-    pub hard_pod_affinity_weight: i64,
-    pub ignores_existing_preferences: bool,
-    pub volume_bind_timeout: std::time::Duration,
-    /// How VolumeBinding scores the use of storage: points of utilisation and score, both from 0 to 100.
-    pub storage_shape: Vec<(i64, i64)>,
-    /// How long a device may take to meet its binding conditions.
-    pub device_binding_timeout: std::time::Duration,
-}
+/// Checks one plugin's `args`, and stores them. Given an empty map, it stores the defaults.
+type Reader = fn(&Value, &mut PluginArgs) -> Result<(), ConfigError>;
 
-#[derive(Clone, Debug, Default)]
-pub struct FitArgs {
-    ignored_resources: Vec<Str>,
-    ignored_groups: Vec<Str>,
-    pub strategy: Strategy,
-    /// Each scored resource, with its weight.
-    pub resources: Vec<(Str, i64)>,
-    /// Utilisation and score, both from 0 to 100.
-    pub shape: Vec<(i64, i64)>,
-}
+const READERS: [(Plugin, Reader); 8] = [
+    (Plugin::DefaultPreemption, check_preemption),
+    (Plugin::DynamicResources, read_dynamic_resources),
+    (Plugin::InterPodAffinity, read_pod_affinity),
+    (Plugin::NodeAffinity, read_added_affinity),
+    (Plugin::NodeResourcesBalancedAllocation, read_balanced),
+    (Plugin::NodeResourcesFit, read_fit),
+    (Plugin::PodTopologySpread, read_spread),
+    (Plugin::VolumeBinding, read_volume_binding),
+];
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
-pub enum Strategy {
-    #[default]
-    LeastAllocated,
-    MostAllocated,
-    RequestedToCapacityRatio,
-}
-
-impl FitArgs {
-    pub fn ignores(&self, resource: &str) -> bool {
-        let is_in_group = |group: &Str| resource.split('/').next() == Some(group);
-        (self.ignored_resources.iter().any(|name| name == resource)
-            || self.ignored_groups.iter().any(is_in_group))
-            && crate::model::is_extended(resource)
-    }
-}
-
-/// Declares a struct that refuses unknown fields.
+/// Declares structs in the shape of the file. They refuse unknown fields, and any field may be absent.
 macro_rules! wire {
     ($($name:ident { $($field:ident: $kind:ty),* })+) => {$(
         #[derive(Default, Deserialize)]
@@ -96,69 +67,66 @@ enum Defaulting {
     List,
 }
 
-impl PluginArgs {
-    pub(super) fn resolve(configs: &[PluginConfig], extenders: &[Extender]) -> Result<Self, ConfigError> {
-        let mut args = Self::default();
-        for plugin in Plugin::ALL {
-            args.read(*plugin, &Value::Object(Default::default()))?;
-        }
-        for (index, PluginConfig { name, args: given }) in configs.iter().enumerate() {
-            let field = format!("pluginConfig[{index}]");
-            let is_first = configs[..index].iter().all(|other| other.name != *name);
-            require(is_first, format!("{field}.name"), format!("{name} is configured twice"))?;
-            // Upstream accepts arguments for a plugin that it does not have.
-            let (Some(plugin), false) = (Plugin::find(name), given.is_null()) else { continue };
-            let read = without_type_meta(given, name).and_then(|given| args.read(plugin, &given));
-            read.map_err(|error| error.under(&format!("{field}.args")))?;
-        }
-        let managed = extenders.iter().flat_map(|extender| &extender.managed_resources);
-        let ignored: Vec<_> =
-            managed.filter(|resource| resource.ignored_by_scheduler).map(|r| r.name.clone()).collect();
-        if !ignored.is_empty() {
-            args.fit.ignored_resources = ignored;
-        }
-        Ok(args)
+pub(super) fn resolve(configs: &[PluginConfig], extenders: &[Extender]) -> Result<PluginArgs, ConfigError> {
+    let mut args = PluginArgs::default();
+    for (_, read) in READERS {
+        read(&Value::Object(Default::default()), &mut args)?;
     }
-
-    fn read(&mut self, plugin: Plugin, given: &Value) -> Result<(), ConfigError> {
-        match plugin {
-            Plugin::DefaultPreemption => check_preemption(&strict::decode(given)?)?,
-            Plugin::DynamicResources => {
-                let wire: DynamicResources = strict::decode(given)?;
-                let timeout = wire.binding_timeout.unwrap_or(GoDuration::seconds(600));
-                require(timeout >= GoDuration::seconds(1), "bindingTimeout", "must be at least 1s")?;
-                self.device_binding_timeout = timeout.0;
-            }
-            Plugin::NodeResourcesFit => self.fit = fit(strict::decode(given)?)?,
-            Plugin::NodeResourcesBalancedAllocation => {
-                self.balanced_resources = balanced(strict::decode(given)?)?
-            }
-            Plugin::NodeAffinity => self.added_affinity = added_affinity(given)?,
-            Plugin::PodTopologySpread => {
-                (self.default_spread, self.is_system_spread) = spread(strict::decode(given)?)?
-            }
-            Plugin::InterPodAffinity => {
-                let wire: PodAffinity = strict::decode(given)?;
-                self.hard_pod_affinity_weight = wire.hard_pod_affinity_weight.unwrap_or(1).into();
-                self.ignores_existing_preferences = wire.ignore_preferred_terms_of_existing_pods;
-                within(self.hard_pod_affinity_weight, 0, 100, "hardPodAffinityWeight")?;
-            }
-            Plugin::VolumeBinding => {
-                let wire: VolumeBinding = strict::decode(given)?;
-                self.storage_shape = match wire.shape.as_deref() {
-                    // By default the roomiest node wins.
-                    None | Some([]) => vec![(0, 100), (100, 0)],
-                    Some(points) => shape(points, "shape")?,
-                };
-                self.volume_bind_timeout =
-                    GoDuration::seconds(wire.bind_timeout_seconds.unwrap_or(600).into()).0;
-            }
-            _ => {}
+    for (index, PluginConfig { name, args: given }) in configs.iter().enumerate() {
+        let field = format!("pluginConfig[{index}]");
+        let is_first = configs[..index].iter().all(|other| other.name != *name);
+        require(is_first, format!("{field}.name"), format!("{name} is configured twice"))?;
+        // Upstream accepts arguments for a plugin that it does not have.
+        if let Some(plugin) = Plugin::find(name)
+            && !given.is_null()
+        {
+            read_args(plugin, given, &mut args).map_err(|error| error.under(&format!("{field}.args")))?;
         }
-        Ok(())
+    }
+    // The resources that extenders ask the scheduler to ignore replace the profile's own list, as upstream has it.
+    let managed = extenders.iter().flat_map(|extender| &extender.managed_resources);
+    let ignored: Vec<_> =
+        managed.filter(|resource| resource.ignored_by_scheduler).map(|r| r.name.clone()).collect();
+    if !ignored.is_empty() {
+        args.fit.ignored_resources = ignored;
+    }
+    Ok(args)
+}
+
+fn read_args(plugin: Plugin, given: &Value, args: &mut PluginArgs) -> Result<(), ConfigError> {
+    let given = without_type_meta(given, plugin.name())?;
+    match READERS.iter().find(|(reader_of, _)| *reader_of == plugin) {
+        Some((_, read)) => read(&given, args),
+        None => Ok(()),
     }
 }
 
+fn read_dynamic_resources(given: &Value, args: &mut PluginArgs) -> Result<(), ConfigError> {
+    let wire: DynamicResources = strict::decode(given)?;
+    let timeout = wire.binding_timeout.unwrap_or(GoDuration::seconds(600));
+    args.device_binding_timeout = timeout.0;
+    require(timeout >= GoDuration::seconds(1), "bindingTimeout", "must be at least 1s")
+}
+
+fn read_pod_affinity(given: &Value, args: &mut PluginArgs) -> Result<(), ConfigError> {
+    let wire: PodAffinity = strict::decode(given)?;
+    args.hard_pod_affinity_weight = wire.hard_pod_affinity_weight.unwrap_or(1).into();
+    args.ignores_existing_preferences = wire.ignore_preferred_terms_of_existing_pods;
+    within(args.hard_pod_affinity_weight, 0, 100, "hardPodAffinityWeight")
+}
+
+fn read_volume_binding(given: &Value, args: &mut PluginArgs) -> Result<(), ConfigError> {
+    /// The roomiest node wins.
+    const DEFAULT_SHAPE: [ShapePoint; 2] =
+        [ShapePoint { utilization: 0, score: 10 }, ShapePoint { utilization: 100, score: 0 }];
+    let wire: VolumeBinding = strict::decode(given)?;
+    let points = wire.shape.unwrap_or_default();
+    args.storage_shape = curve(if points.is_empty() { &DEFAULT_SHAPE } else { &points }, "shape")?;
+    args.volume_bind_timeout = GoDuration::seconds(wire.bind_timeout_seconds.unwrap_or(600).into()).0;
+    Ok(())
+}
+
+/// Checks and removes the `apiVersion` and `kind` that arguments may carry.
 fn without_type_meta(given: &Value, plugin: &str) -> Result<Value, ConfigError> {
     let mut fields = given.as_object().cloned().ok_or_else(|| ConfigError::new("", "must be a map"))?;
     for (field, expected) in [("apiVersion", API_VERSION.to_owned()), ("kind", format!("{plugin}Args"))] {
@@ -175,7 +143,9 @@ fn within(value: i64, low: i64, high: i64, field: impl Into<String>) -> Result<(
     require((low..=high).contains(&value), field, format!("must be from {low} to {high}, not {value}"))
 }
 
-fn check_preemption(wire: &Preemption) -> Result<(), ConfigError> {
+/// These limit how many nodes upstream looks at. We look at them all, so the values are only checked.
+fn check_preemption(given: &Value, _: &mut PluginArgs) -> Result<(), ConfigError> {
+    let wire: Preemption = strict::decode(given)?;
     let percentage = wire.min_candidate_nodes_percentage.unwrap_or(10);
     let absolute = wire.min_candidate_nodes_absolute.unwrap_or(100);
     within(percentage.into(), 0, 100, "minCandidateNodesPercentage")?;
@@ -187,17 +157,18 @@ fn check_preemption(wire: &Preemption) -> Result<(), ConfigError> {
     )
 }
 
-fn weighted(resources: Vec<Resource>) -> Vec<(Str, i64)> {
+/// No resources means CPU and memory, and no weight means 1.
+fn weighted(resources: Vec<Resource>) -> Vec<ScoredResource> {
     if resources.is_empty() {
-        return vec![(CPU.into(), 1), (MEMORY.into(), 1)];
+        return [CPU, MEMORY].map(|name| ScoredResource { name: name.into(), weight: 1 }).into();
     }
-    resources
-        .into_iter()
-        .map(|Resource { name, weight }| (name, if weight == 0 { 1 } else { weight }))
-        .collect()
+    let scored =
+        |Resource { name, weight }| ScoredResource { name, weight: if weight == 0 { 1 } else { weight } };
+    resources.into_iter().map(scored).collect()
 }
 
-fn fit(wire: Fit) -> Result<FitArgs, ConfigError> {
+fn read_fit(given: &Value, args: &mut PluginArgs) -> Result<(), ConfigError> {
+    let wire: Fit = strict::decode(given)?;
     for (index, name) in wire.ignored_resources.iter().enumerate() {
         require(is_label_key(name), format!("ignoredResources[{index}]"), "is not a resource name")?;
     }
@@ -209,7 +180,7 @@ fn fit(wire: Fit) -> Result<FitArgs, ConfigError> {
         wire.scoring_strategy.unwrap_or(Scoring { r#type: Some(Strategy::default()), ..Scoring::default() });
     let strategy = scoring.r#type.ok_or_else(|| ConfigError::new("scoringStrategy.type", "is required"))?;
     let resources = weighted(scoring.resources);
-    for (index, (_, weight)) in resources.iter().enumerate() {
+    for (index, ScoredResource { weight, .. }) in resources.iter().enumerate() {
         within(*weight, 1, 100, format!("scoringStrategy.resources[{index}].weight"))?;
     }
     let field = "scoringStrategy.requestedToCapacityRatio.shape";
@@ -217,24 +188,27 @@ fn fit(wire: Fit) -> Result<FitArgs, ConfigError> {
         strategy == Strategy::RequestedToCapacityRatio || scoring.requested_to_capacity_ratio.is_some();
     let points = scoring.requested_to_capacity_ratio.unwrap_or_default().shape;
     require(!needs_shape || !points.is_empty(), field, "needs at least one point")?;
-    let shape = shape(&points, field)?;
+    let shape = curve(&points, field)?;
     let (ignored_resources, ignored_groups) = (wire.ignored_resources, wire.ignored_resource_groups);
-    Ok(FitArgs { ignored_resources, ignored_groups, strategy, resources, shape })
+    args.fit = FitArgs { ignored_resources, ignored_groups, strategy, resources, shape };
+    Ok(())
 }
 
 /// Checks a scoring curve, and scales its scores from 10 to 100.
-fn shape(points: &[ShapePoint], field: &str) -> Result<Vec<(i64, i64)>, ConfigError> {
+fn curve(points: &[ShapePoint], field: &str) -> Result<Curve, ConfigError> {
     require(points.is_sorted_by(|a, b| a.utilization < b.utilization), field, "utilization must increase")?;
     for (index, point) in points.iter().enumerate() {
         within(point.utilization, 0, 100, format!("{field}[{index}].utilization"))?;
         within(point.score, 0, 10, format!("{field}[{index}].score"))?;
     }
-    Ok(points.iter().map(|point| (point.utilization, point.score * 10)).collect())
+    let scaled = |point: &ShapePoint| CurvePoint { utilization: point.utilization, score: point.score * 10 };
+    Ok(Curve { points: points.iter().map(scaled).collect() })
 }
 
-fn balanced(wire: Balanced) -> Result<Vec<Str>, ConfigError> {
+fn read_balanced(given: &Value, args: &mut PluginArgs) -> Result<(), ConfigError> {
+    let wire: Balanced = strict::decode(given)?;
     let mut names = Vec::new();
-    for (index, (name, weight)) in weighted(wire.resources).into_iter().enumerate() {
+    for (index, ScoredResource { name, weight }) in weighted(wire.resources).into_iter().enumerate() {
         require(weight == 1, format!("resources[{index}].weight"), "must be 1")?;
         require(
             !names.contains(&name),
@@ -243,12 +217,14 @@ fn balanced(wire: Balanced) -> Result<Vec<Str>, ConfigError> {
         )?;
         names.push(name);
     }
-    Ok(names)
+    args.balanced_resources = names;
+    Ok(())
 }
 
-fn added_affinity(given: &Value) -> Result<NodeAffinity, ConfigError> {
+fn read_added_affinity(given: &Value, args: &mut PluginArgs) -> Result<(), ConfigError> {
+    // The model's decoder passes over unknown fields, so a strict one reads the same value first.
     strict::decode::<Added>(given)?;
-    let Some(added) = given.get("addedAffinity") else { return Ok(NodeAffinity::default()) };
+    let Some(added) = given.get("addedAffinity") else { return Ok(()) };
     let affinity: NodeAffinity = strict::decode(added)?;
     let required = affinity.required.iter().flat_map(|required| &required.terms);
     for term in required.chain(affinity.preferred.iter().map(|term| &term.preference)) {
@@ -260,11 +236,14 @@ fn added_affinity(given: &Value) -> Result<NodeAffinity, ConfigError> {
             format!("{:?} is not a valid term", shown.join(",")),
         )?;
     }
-    Ok(affinity)
+    args.added_affinity = affinity;
+    Ok(())
 }
 
-fn spread(wire: Spread) -> Result<(Vec<SpreadSpec>, bool), ConfigError> {
-    if wire.defaulting_type != Some(Defaulting::List) {
+fn read_spread(given: &Value, args: &mut PluginArgs) -> Result<(), ConfigError> {
+    let wire: Spread = strict::decode(given)?;
+    args.is_system_spread = wire.defaulting_type != Some(Defaulting::List);
+    if args.is_system_spread {
         require(
             wire.default_constraints.is_empty(),
             "defaultingType",
@@ -276,7 +255,8 @@ fn spread(wire: Spread) -> Result<(Vec<SpreadSpec>, bool), ConfigError> {
             when_unsatisfiable: "ScheduleAnyway".into(),
             ..SpreadSpec::default()
         };
-        return Ok(([(HOSTNAME_LABEL, 3), (ZONE_LABEL, 5)].map(soft).into(), true));
+        args.default_spread = [(HOSTNAME_LABEL, 3), (ZONE_LABEL, 5)].map(soft).into();
+        return Ok(());
     }
     let mut specs: Vec<SpreadSpec> = Vec::new();
     for (index, given) in wire.default_constraints.into_iter().enumerate() {
@@ -313,5 +293,6 @@ fn spread(wire: Spread) -> Result<(Vec<SpreadSpec>, bool), ConfigError> {
             ..SpreadSpec::default()
         });
     }
-    Ok((specs, false))
+    args.default_spread = specs;
+    Ok(())
 }

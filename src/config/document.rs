@@ -9,11 +9,13 @@ use crate::model::{DEFAULT_SCHEDULER, Str};
 pub(super) const API_VERSION: &str = "kubescheduler.config.k8s.io/v1";
 const KIND: &str = "KubeSchedulerConfiguration";
 
+/// A KubeSchedulerConfiguration as its file has it. [`Config::resolve`](super::Config::resolve) checks it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Document {
     api_version: String,
     kind: String,
+    /// Checked and then ignored, since one thread decides.
     parallelism: i32,
     pub percentage_of_nodes_to_score: i32,
     pub pod_initial_backoff_seconds: i64,
@@ -27,6 +29,7 @@ pub struct Document {
     pub extenders: Vec<Extender>,
 }
 
+/// How to reach the API server.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct ClientConnection {
@@ -38,6 +41,7 @@ pub struct ClientConnection {
     pub burst: i32,
 }
 
+/// The Lease through which replicas agree on which of them schedules.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct LeaderElection {
@@ -50,6 +54,7 @@ pub struct LeaderElection {
     pub resource_namespace: String,
 }
 
+/// An entry of `profiles`, before defaults are applied.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct ProfileSpec {
@@ -59,6 +64,7 @@ pub struct ProfileSpec {
     pub plugin_config: Vec<PluginConfig>,
 }
 
+/// A profile's departures from the default plugins, at each extension point or at all of them (`multiPoint`).
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct PluginsSpec {
@@ -77,6 +83,7 @@ pub struct PluginsSpec {
     pub post_bind: Option<PointSpec>,
 }
 
+/// The plugins to add and to remove at one point. `*` removes all the defaults.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct PointSpec {
@@ -84,6 +91,7 @@ pub struct PointSpec {
     pub disabled: Vec<PluginSpec>,
 }
 
+/// An entry of `enabled` or `disabled`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct PluginSpec {
@@ -91,6 +99,7 @@ pub struct PluginSpec {
     pub weight: Option<i32>,
 }
 
+/// One plugin's arguments. Their shape depends on the plugin, so `args` decodes them later.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct PluginConfig {
@@ -118,6 +127,7 @@ impl Default for Document {
     }
 }
 
+/// Go cannot tell a zero from an absent field, so a zero means the default.
 fn or_default<T: Default + PartialEq>(field: &mut T, default: impl Into<T>) {
     if *field == T::default() {
         *field = default.into();

@@ -20,25 +20,34 @@ impl GoDuration {
     }
 }
 
+/// Adds up numbers that are each followed by a unit. Only a lone 0 needs none.
+fn seconds_in(text: &str) -> Option<f64> {
+    let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
+    if text == "0" {
+        return Some(0.0);
+    }
+    if !text.starts_with(is_numeric) {
+        return None;
+    }
+    let mut units = text.split(is_numeric).filter(|part| !part.is_empty());
+    let mut total = 0.0;
+    for number in text.split(|c| !is_numeric(c)).filter(|part| !part.is_empty()) {
+        let unit = units.next()?;
+        let (_, seconds) = UNITS.iter().find(|(name, _)| *name == unit)?;
+        total += number.parse::<f64>().ok()? * seconds;
+    }
+    Some(total)
+}
+
 impl FromStr for GoDuration {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
-        let numbers = text.split(|c| !is_numeric(c)).filter(|part| !part.is_empty());
-        let mut units = text.split(is_numeric).filter(|part| !part.is_empty());
-        let seconds = |number: &str| {
-            let unit = units.next().or((text == "0").then_some("s"))?;
-            Some(number.parse::<f64>().ok()? * UNITS.iter().find(|(name, _)| *name == unit)?.1)
-        };
-        // Go's own range, which also keeps sums with the clock from overflowing.
-        let total = numbers
-            .map(seconds)
-            .sum::<Option<f64>>()
-            .filter(|total| text.starts_with(is_numeric) && *total < 9.2e9);
-        total
-            .map(|total| Self(Duration::from_secs_f64(total)))
-            .ok_or(format!("{text:?} is not a duration such as 15s or 1m30s"))
+        match seconds_in(text) {
+            // Go's own range, which also keeps sums with the clock from overflowing.
+            Some(seconds) if seconds < 9.2e9 => Ok(Self(Duration::from_secs_f64(seconds))),
+            _ => Err(format!("{text:?} is not a duration such as 15s or 1m30s")),
+        }
     }
 }
 

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{ConfigError, GoDuration, require};
 use crate::model::{Pod, Str, is_extended};
 
+/// A web service that has a say in scheduling. It is called only for the verbs that it names.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Extender {
@@ -18,11 +19,14 @@ pub struct Extender {
     pub enable_https: bool,
     pub tls_config: Option<ExtenderTls>,
     pub http_timeout: GoDuration,
+    /// It is sent the names of nodes, and not whole Node objects.
     pub node_cache_capable: bool,
     pub managed_resources: Vec<ManagedResource>,
+    /// Scheduling goes on without it when a call fails.
     pub ignorable: bool,
 }
 
+/// How to trust an extender and prove who we are to it. Data in the file wins over a path.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct ExtenderTls {
@@ -43,6 +47,7 @@ impl std::fmt::Debug for ExtenderTls {
     }
 }
 
+/// An extended resource that calls an extender in. With none, it is called for every pod.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct ManagedResource {

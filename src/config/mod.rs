@@ -4,24 +4,24 @@ mod args;
 mod document;
 mod duration;
 mod extender;
-mod plugin;
+
 mod profile;
 mod strict;
 
 use serde_json::Value;
 
-pub use args::{FitArgs, PluginArgs, Strategy};
 pub use document::{ClientConnection, Document, LeaderElection};
 pub use duration::GoDuration;
 pub use extender::Extender;
-pub use plugin::{Plugin, PluginSet, Point};
-pub use profile::Profile;
+pub use strict::drop_nulls;
 
 use crate::model::Str;
+use crate::plugins::Profile;
 
 /// The largest configuration file that is read.
 pub const MAX_FILE_BYTES: usize = 1 << 20;
 
+/// What is wrong with a configuration, and in which field.
 #[derive(Debug, thiserror::Error)]
 #[error("{field}{}{cause}", if field.is_empty() { "" } else { ": " })]
 pub struct ConfigError {
@@ -34,6 +34,7 @@ impl ConfigError {
         Self { field: field.into(), cause: cause.into() }
     }
 
+    /// The same error, as seen from the object that holds the field `parent`.
     fn under(self, parent: &str) -> Self {
         let dot = if self.field.is_empty() { "" } else { "." };
         Self { field: format!("{parent}{dot}{}", self.field), ..self }
@@ -44,6 +45,7 @@ fn require(holds: bool, field: impl Into<String>, cause: impl Into<String>) -> R
     if holds { Ok(()) } else { Err(ConfigError::new(field, cause)) }
 }
 
+/// A configuration that has been checked, in the form that the engine reads.
 #[derive(Clone, Debug)]
 pub struct Config {
     /// With its defaults filled in.
@@ -60,7 +62,7 @@ impl Config {
         let mut profiles: Vec<Profile> = Vec::new();
         for (index, spec) in document.profiles.iter().enumerate() {
             let field = format!("profiles[{index}]");
-            let profile = Profile::resolve(spec, &document).map_err(|error| error.under(&field))?;
+            let profile = profile::resolve(spec, &document).map_err(|error| error.under(&field))?;
             let is_new = profiles.iter().all(|other| other.name != profile.name);
             require(is_new, field + ".schedulerName", format!("{:?} names two profiles", profile.name))?;
             profiles.push(profile);
@@ -84,5 +86,3 @@ impl Config {
         value
     }
 }
-
-pub use strict::drop_nulls;

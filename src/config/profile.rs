@@ -1,22 +1,23 @@
-//! One scheduler name, with the plugins that run for it at each extension point.
+//! Works out which plugins run at each point of a profile, from the defaults and the profile's `plugins`.
 
 use super::document::{PluginSpec, PluginsSpec, PointSpec, ProfileSpec};
-use super::{ConfigError, Document, Plugin, PluginArgs, PluginSet, Point, require};
-use crate::model::{Str, did_you_mean};
+use super::{ConfigError, Document, args, require};
+use crate::model::did_you_mean;
+use crate::plugins::{Enabled, Plugin, Point, Profile};
 
-#[derive(Clone, Debug)]
-pub struct Profile {
-    pub name: Str,
-    pub args: PluginArgs,
-    percentage_of_nodes: usize,
-    /// Indexed by `Point`.
-    points: Vec<(Vec<Plugin>, PluginSet)>,
-    /// Indexed by `Plugin`; 0 for one that does not score.
-    weights: Vec<i64>,
+/// A plugin as a list of the configuration has it.
+#[derive(Clone, Copy)]
+struct Listed {
+    plugin: Plugin,
+    /// 0 if the list gives none.
+    weight: i32,
 }
 
-type Weighted = Vec<(Plugin, i32)>;
+fn is_in(list: &[Listed], plugin: Plugin) -> bool {
+    list.iter().any(|listed| listed.plugin == plugin)
+}
 
+/// Each point, with its field's name and value.
 fn points(spec: &PluginsSpec) -> [(Point, &'static str, &Option<PointSpec>); 12] {
     [
         (Point::PreEnqueue, "preEnqueue", &spec.pre_enqueue),
@@ -34,99 +35,82 @@ fn points(spec: &PluginsSpec) -> [(Point, &'static str, &Option<PointSpec>); 12]
     ]
 }
 
-fn enabled(spec: &Option<PointSpec>, field: &str, point: Option<Point>) -> Result<Weighted, ConfigError> {
-    let mut plugins = Weighted::new();
+/// Reads the `enabled` list of one field. `point` is `None` for `multiPoint`, where any plugin may be listed.
+fn enabled(spec: &Option<PointSpec>, field: &str, point: Option<Point>) -> Result<Vec<Listed>, ConfigError> {
+    let mut list = Vec::new();
     for (index, PluginSpec { name, weight }) in spec.iter().flat_map(|spec| &spec.enabled).enumerate() {
         let fail = |cause: String| ConfigError::new(format!("plugins.{field}.enabled[{index}].name"), cause);
-        let hint = || did_you_mean(name, Plugin::ALL.iter().map(|plugin| plugin.name()));
-        let plugin =
-            Plugin::find(name).ok_or_else(|| fail(format!("there is no plugin {name:?}{}", hint())))?;
-        if point.is_some_and(|point| !plugin.implements(point)) {
+        let Some(plugin) = Plugin::find(name) else {
+            let hint = did_you_mean(name, Plugin::in_profiles().map(Plugin::name));
+            return Err(fail(format!("there is no plugin {name:?}{hint}")));
+        };
+        if point.is_some_and(|point| !plugin.declaration().implements(point)) {
             return Err(fail(format!("{name} does not implement {field}")));
         }
-        if plugins.iter().any(|(known, _)| *known == plugin) {
+        if is_in(&list, plugin) {
             return Err(fail(format!("{name} is enabled twice")));
         }
-        plugins.push((plugin, weight.unwrap_or(0)));
+        list.push(Listed { plugin, weight: weight.unwrap_or(0) });
     }
-    Ok(plugins)
+    Ok(list)
 }
 
 fn is_disabled(spec: &Option<PointSpec>, plugin: Plugin) -> bool {
     spec.iter().flat_map(|spec| &spec.disabled).any(|entry| entry.name == "*" || entry.name == plugin.name())
 }
 
-/// The surviving defaults, each replaced in place if it is listed, then the other listed plugins.
-fn multi_point(spec: &Option<PointSpec>) -> Result<Weighted, ConfigError> {
-    let defaults = Plugin::ALL.iter().filter(|plugin| !is_disabled(spec, **plugin));
-    let mut plugins: Weighted = defaults.map(|plugin| (*plugin, plugin.default_weight())).collect();
-    for entry in enabled(spec, "multiPoint", None)? {
-        match plugins.iter_mut().find(|(plugin, _)| *plugin == entry.0) {
-            Some(default) => *default = entry,
-            None => plugins.push(entry),
+/// The plugins that run wherever they can: the defaults that are not disabled, and then the others that are
+/// enabled. A default that is enabled again keeps its place, and takes the new weight.
+fn multi_point(spec: &Option<PointSpec>) -> Result<Vec<Listed>, ConfigError> {
+    let mut list = Vec::new();
+    for plugin in Plugin::ALL.iter().copied() {
+        let declaration = plugin.declaration();
+        let is_default = match declaration.enabled {
+            Enabled::ByDefault | Enabled::WithGate(_) => true,
+            Enabled::OnRequest | Enabled::OutsideProfiles => false,
+        };
+        if is_default && !is_disabled(spec, plugin) {
+            let weight = declaration.score.as_ref().map_or(0, |scoring| scoring.default_weight);
+            list.push(Listed { plugin, weight });
         }
     }
-    Ok(plugins)
+    for entry in enabled(spec, "multiPoint", None)? {
+        match list.iter_mut().find(|listed| listed.plugin == entry.plugin) {
+            Some(default) => *default = entry,
+            None => list.push(entry),
+        }
+    }
+    Ok(list)
 }
 
-impl Profile {
-    pub(super) fn resolve(spec: &ProfileSpec, document: &Document) -> Result<Self, ConfigError> {
-        let name = spec.scheduler_name.clone().unwrap_or_default();
-        require(!name.is_empty(), "schedulerName", "is required")?;
-        let percentage = spec.percentage_of_nodes_to_score.unwrap_or(document.percentage_of_nodes_to_score);
-        require((0..=100).contains(&percentage), "percentageOfNodesToScore", "must be from 0 to 100")?;
-        let mut profile = Self {
-            name,
-            args: PluginArgs::resolve(&spec.plugin_config, &document.extenders)?,
-            percentage_of_nodes: percentage as usize,
-            points: Vec::new(),
-            weights: vec![0; Plugin::ALL.len()],
-        };
-        let shared = multi_point(&spec.plugins.multi_point)?;
-        for (point, field, own_spec) in points(&spec.plugins) {
-            let own = enabled(own_spec, field, Some(point))?;
-            let inherited = shared
-                .iter()
-                .filter(|(plugin, _)| plugin.implements(point) && !is_disabled(own_spec, *plugin));
-            let inherited: Weighted = inherited.copied().collect();
-            let is_in = |list: &Weighted, plugin| list.iter().any(|(known, _)| *known == plugin);
-            let (overrides, extras): (Weighted, Weighted) =
-                own.iter().partition(|(plugin, _)| is_in(&inherited, *plugin));
-            let rest = inherited.into_iter().filter(|(plugin, _)| !is_in(&own, *plugin));
-            let ordered: Weighted = overrides.into_iter().chain(rest).chain(extras).collect();
-            for (plugin, weight) in ordered.iter().filter(|_| point == Point::Score) {
-                profile.weights[*plugin as usize] = if *weight == 0 { 1 } else { (*weight).into() };
-            }
-            let plugins: Vec<_> = ordered.into_iter().map(|(plugin, _)| plugin).collect();
-            let set = PluginSet::of(&plugins);
-            profile.points.push((plugins, set));
+/// The plugins at one point, in kube-scheduler's order: those that both lists have, then those that only
+/// `multiPoint` has, and then those that only the point's own list has.
+fn merge(own: &[Listed], inherited: &[Listed]) -> Vec<Listed> {
+    let in_both = own.iter().filter(|listed| is_in(inherited, listed.plugin));
+    let only_inherited = inherited.iter().filter(|listed| !is_in(own, listed.plugin));
+    let only_own = own.iter().filter(|listed| !is_in(inherited, listed.plugin));
+    in_both.chain(only_inherited).chain(only_own).copied().collect()
+}
+
+pub(super) fn resolve(spec: &ProfileSpec, document: &Document) -> Result<Profile, ConfigError> {
+    let name = spec.scheduler_name.clone().unwrap_or_default();
+    require(!name.is_empty(), "schedulerName", "is required")?;
+    let percentage = spec.percentage_of_nodes_to_score.unwrap_or(document.percentage_of_nodes_to_score);
+    require((0..=100).contains(&percentage), "percentageOfNodesToScore", "must be from 0 to 100")?;
+    let args = args::resolve(&spec.plugin_config, &document.extenders)?;
+    let mut profile = Profile::new(name, args, percentage as usize);
+    let everywhere = multi_point(&spec.plugins.multi_point)?;
+    for (point, field, own_spec) in points(&spec.plugins) {
+        let own = enabled(own_spec, field, Some(point))?;
+        let mut inherited = everywhere.clone();
+        inherited.retain(|Listed { plugin, .. }| {
+            plugin.declaration().implements(point) && !is_disabled(own_spec, *plugin)
+        });
+        for Listed { plugin, weight } in merge(&own, &inherited) {
+            profile.enable(point, plugin, if weight == 0 { 1 } else { weight.into() });
         }
-        require(
-            !profile.at(Point::QueueSort).is_empty(),
-            "plugins.queueSort",
-            "PrioritySort must be enabled",
-        )?;
-        require(!profile.at(Point::Bind).is_empty(), "plugins.bind", "DefaultBinder must be enabled")?;
-        Ok(profile)
     }
-
-    /// The plugins that run at a point, in order.
-    pub fn at(&self, point: Point) -> &[Plugin] {
-        &self.points[point as usize].0
-    }
-
-    pub fn runs(&self, point: Point, plugin: Plugin) -> bool {
-        self.points[point as usize].1.contains(plugin)
-    }
-
-    pub fn weight(&self, plugin: Plugin) -> i64 {
-        self.weights[plugin as usize]
-    }
-
-    /// How many feasible nodes an extender is sent.
-    pub fn sample_size(&self, nodes: usize) -> usize {
-        let adaptive = 50usize.saturating_sub(nodes / 125).max(5);
-        let percentage = if self.percentage_of_nodes == 0 { adaptive } else { self.percentage_of_nodes };
-        (nodes * percentage / 100).max(100)
-    }
+    require(!profile.at(Point::QueueSort).is_empty(), "plugins.queueSort", "PrioritySort must be enabled")?;
+    require(!profile.at(Point::Bind).is_empty(), "plugins.bind", "DefaultBinder must be enabled")?;
+    Ok(profile)
 }

@@ -8,9 +8,9 @@ use super::queue::{ATTEMPT_FAILED, Errand, Failure, Stage};
 use super::status::{SCHEDULER_ERROR, UNSCHEDULABLE};
 use super::transaction::{CommitError, Rejection};
 use super::{Action, Answer, Attempt, AttemptResult, Candidate, Diagnosis, Engine, Verdict};
-use crate::config::{Plugin, Point};
-use crate::model::{Kind, Pod, Str};
-use crate::plugins::dynamic_resources;
+
+use crate::model::{Pod, Str};
+use crate::plugins;
 
 impl Engine {
     /// Tries one pod, or returns `None` if none may be tried now. Call it only when there is room to send a
@@ -23,16 +23,8 @@ impl Engine {
 
     /// Why the pod may not be tried yet.
     pub fn gate(&self, pod: &Pod) -> Option<String> {
-        if pod.gates().is_empty() && pod.device_claims.is_empty() {
-            return None;
-        }
         let profile = &self.config().profiles[self.profile_of(pod).unwrap_or(0)];
-        if !pod.gates().is_empty() && profile.runs(Point::PreEnqueue, Plugin::SchedulingGates) {
-            return Some(format!("waiting for scheduling gates: [{}]", pod.gates().join(" ")));
-        }
-        let waits_for_claims = self.state.features.sees(Kind::ResourceClaim)
-            && profile.runs(Point::PreEnqueue, Plugin::DynamicResources);
-        if waits_for_claims { dynamic_resources::claims_of(&self.state, pod).err() } else { None }
+        plugins::why_gated(&self.state, profile, pod)
     }
 
     /// Goes on with an attempt that was waiting for the extenders.

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::queue::{Errand, Stage};
 use super::{Action, Engine, Placement};
-use crate::config::Plugin;
 use crate::model::{Key, Pod};
+use crate::plugins::Reads;
 use crate::state::Slot;
 
 impl Engine {
@@ -107,11 +107,8 @@ impl Engine {
         let Some(slot) = slot.filter(|slot| self.state.nodes.live().contains(*slot)) else { return false };
         let Some(lifted) = self.state.lift(key) else { return false };
         let fits = self.judge.with_filters(&mut self.state, profile, &pod, |filters| {
-            // Other pods were placed on the strength of this one, so spread and affinity are not judged again.
-            let is_relational =
-                |plugin| matches!(plugin, Plugin::PodTopologySpread | Plugin::InterPodAffinity);
             filters.iter().all(|(plugin, filter)| {
-                is_relational(plugin) || filter.judge(slot, Default::default()).is_empty()
+                plugin.reads(Reads::Arrangement) || filter.judge(slot, Default::default()).is_empty()
             })
         });
         self.state.put_back(lifted);

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::Engine;
 use super::queue::Stage;
 use crate::model::{Budget, Change, Key, Kind, Node, Object, Pod, Str};
+use crate::plugins::Audience;
 
 impl Engine {
     /// Takes one change from a watch, a list or a file.
@@ -44,6 +45,7 @@ impl Engine {
     /// Stores or removes an object that is neither a pod nor a node.
     pub(super) fn set_object(&mut self, kind: Kind, key: Key, object: Option<Object>, now: Duration) {
         let may_free = self.may_free_supplies(kind, &key, object.as_ref());
+        let audience = if may_free { Audience::Everyone } else { Audience::UsersOfClaim };
         // A volume that names a claim concerns the users of that claim.
         let subject = match &object {
             Some(Object::Volume(volume)) => {
@@ -67,7 +69,7 @@ impl Engine {
             }
             _ => {}
         }
-        self.wake_for_object(kind, &subject, may_free, now);
+        self.wake_for_object(kind, &subject, audience, now);
     }
 
     /// Whether the change could help a pod that does not use this object. For volumes and claims, that is so only

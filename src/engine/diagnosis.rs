@@ -6,9 +6,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Candidate;
-use crate::config::PluginSet;
 use crate::model::{DeviceClaim, clipped, counted};
-use crate::plugins::Reason;
+use crate::plugins::{PluginSet, Reason};
 
 /// The most that a list of reasons, or any other cause of a failure, may take in a message. Every
 /// Pending pod carries its message in memory and in etcd, so it must not grow with the cluster.
@@ -54,7 +53,8 @@ pub(super) fn histogram<'a>(
 ) -> String {
     let mut by_text = BTreeMap::new();
     for (reason, count) in counts.into_iter().filter(|(_, count)| *count > 0) {
-        *by_text.entry(reason.text(redacts_taints)).or_insert(0) += count;
+        let text = if redacts_taints { reason.redacted_text() } else { reason.text() };
+        *by_text.entry(text).or_insert(0) += count;
     }
     let mut entries: Vec<_> = by_text.iter().map(|(text, count)| format!("{count} {text}")).collect();
     entries.sort_unstable();
@@ -88,12 +88,15 @@ fn commonest(by_text: BTreeMap<Cow<'static, str>, usize>) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Effect, Taint};
+    use crate::model::{Effect, Key, Taint};
+    use crate::plugins::default_preemption::would_violate;
+    use crate::plugins::node_ports;
+    use crate::plugins::node_resources::TOO_MANY_PODS;
 
     #[test]
     fn entries_merge_by_text_and_sort_as_text() {
         let taint = |key| Reason::Taint(Box::new(Taint::new(key, Effect::NoSchedule)));
-        let counts = [(&taint("a"), 2), (&Reason::TooManyPods, 10), (&taint("b"), 1), (&Reason::Ports, 0)];
+        let counts = [(&taint("a"), 2), (&TOO_MANY_PODS, 10), (&taint("b"), 1), (&node_ports::TAKEN, 0)];
         assert_eq!(
             unavailable(13, &histogram(counts, false)),
             "0/13 nodes are available: 1 node(s) had untolerated taint {b: }, 10 Too many pods, \
@@ -104,8 +107,9 @@ mod tests {
 
     #[test]
     fn a_long_list_keeps_its_commonest_reasons_and_counts_the_rest() {
-        let budgets: Vec<_> = (0..1000).map(|n| Reason::Budget(format!("default/b{n}").into())).collect();
-        let counts = budgets.iter().map(|reason| (reason, 1)).chain([(&Reason::TooManyPods, 2)]);
+        let budgets: Vec<_> =
+            (0..1000).map(|n| would_violate(&Key::new("default", format!("b{n}")))).collect();
+        let counts = budgets.iter().map(|reason| (reason, 1)).chain([(&TOO_MANY_PODS, 2)]);
         let list = histogram(counts, false);
         let left_out = 1000 - list.matches("PodDisruptionBudget").count();
         assert!(list.len() <= MAX_CAUSE_BYTES);
@@ -114,8 +118,8 @@ mod tests {
 
     #[test]
     fn one_huge_reason_does_not_crowd_out_the_others() {
-        let huge = Reason::Budget("x".repeat(100_000).into());
-        let list = histogram([(&huge, 1), (&Reason::TooManyPods, 1)], false);
+        let huge = would_violate(&Key::new("default", "x".repeat(100_000)));
+        let list = histogram([(&huge, 1), (&TOO_MANY_PODS, 1)], false);
         assert!(list.starts_with("1 Too many pods, 1 node(s) would") && list.ends_with("x ..."), "{list}");
         assert!(unavailable(1, &"x".repeat(100_000)).len() < MAX_CAUSE_BYTES + 64);
     }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::queue::{ATTEMPT_FAILED, Stage};
 use super::transaction::Rejection;
 use super::{Action, Engine};
-use crate::config::PluginSet;
 use crate::model::{Pod, Str};
+use crate::plugins::PluginSet;
 
 impl Engine {
     /// Holds room on the node for the pod, and orders the deletion of its victims.

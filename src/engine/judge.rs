@@ -7,11 +7,13 @@ use super::preemption::Rankings;
 use super::rejection::{self, Rejected};
 use super::select::best_node;
 use super::{Diagnosis, NodeAdvice, Options, Question};
-use crate::config::{Config, Extender, Plugin, Point};
+use crate::config::{Config, Extender};
 use crate::model::{Interned, Pod, SpreadConstraint, Str};
-use crate::plugins::node_resources::Columns;
+use crate::plugins::node_resources::{Column, Columns};
 use crate::plugins::pod_topology_spread::Defaults;
-use crate::plugins::{self, Cycle, Filters, Reason, Scores, Sieve, Stopwatch, SupplyCaches};
+use crate::plugins::{
+    self, Cycle, Eviction, Filters, Plugin, Point, Reason, Scores, Sieve, Stopwatch, SupplyCaches, Tools,
+};
 use crate::state::{NodeSet, Nodes, Slot, State};
 
 /// How many slices of searching one attempt may have. If changes to the cluster keep undoing a search, the pod
@@ -69,20 +71,17 @@ impl<'a> Case<'a> {
     }
 
     /// Runs the plugins' filters, and then takes out the nodes that the extenders did not pass.
-    pub fn sift(&self, filters: &Filters<'_>, is_recording: bool) -> Sieve {
+    pub fn sift(&self, filters: &Filters<'_>, new_sieve: fn(NodeSet) -> Sieve) -> Sieve {
         let nodes = &filters.cycle.state.nodes;
         let candidates = self.within.map_or_else(|| nodes.live().clone(), |within| within.and(nodes.live()));
-        let mut sieve = Sieve::new(candidates, is_recording);
+        let mut sieve = new_sieve(candidates);
         filters.sift(&mut sieve);
         let Some(advice) = self.node_advice() else { return sieve };
-        sieve.plugin = None;
+        sieve.hand_to(Plugin::Extender);
         for refused in &advice.refused {
             if let Some(slot) = nodes.slot(&refused.node).filter(|slot| sieve.alive.contains(*slot)) {
-                let reason = Reason::Extender {
-                    text: refused.reason.clone(),
-                    is_unresolvable: refused.is_unresolvable,
-                };
-                sieve.reject_node(slot, [reason].into_iter().collect());
+                let eviction = if refused.is_unresolvable { Eviction::CannotHelp } else { Eviction::CanHelp };
+                sieve.reject_node(slot, Reason::Worded(refused.reason.clone(), eviction).into());
             }
         }
         let offered: NodeSet = advice.offered.iter().filter_map(|name| nodes.slot(name)).collect();
@@ -130,7 +129,7 @@ impl Judge {
 
     /// Starts tracking whatever the pod's rules count, and returns its spread constraints.
     fn track(&mut self, state: &mut State, profile: usize, pod: &Pod) -> Interned<Vec<SpreadConstraint>> {
-        let spread = self.defaults.constraints(state, (profile, &self.config.profiles[profile]), pod);
+        let spread = self.defaults.constraints(state, profile, &self.config.profiles[profile], pod);
         plugins::track_selectors(state, pod, &spread, &self.options.tuning);
         spread
     }
@@ -144,8 +143,16 @@ impl Judge {
         look: impl FnOnce(&Filters<'_>) -> T,
     ) -> Result<T, String> {
         let spread = self.track(state, profile, pod);
-        let cycle = self.options.cycle(state, &self.config.profiles[profile], pod, &spread, &self.stopwatch);
-        let filters = plugins::prepare_filters(&cycle, self.columns.refresh(&cycle, profile), &self.supplies);
+        let (index, profile) = (profile, &self.config.profiles[profile]);
+        let column = self.columns.refresh(state, index, profile, &pod.demand, &self.options.tuning);
+        let cycle = Cycle::new(
+            state,
+            profile,
+            pod,
+            &spread,
+            tools(&self.options, &self.stopwatch, column, &self.supplies),
+        );
+        let filters = plugins::prepare_filters(&cycle);
         Ok(look(&filters.map_err(|refusal| refusal.reason)?))
     }
 
@@ -172,17 +179,24 @@ impl Judge {
         }
         let spread = self.track(state, case.profile, pod);
         let state = &*state;
-        let cycle =
-            self.options.cycle(state, &self.config.profiles[case.profile], pod, &spread, &self.stopwatch);
-        let column = cycle
-            .timed(Point::PreScore, Plugin::NodeResourcesFit, || self.columns.refresh(&cycle, case.profile));
-        let filters = match plugins::prepare_filters(&cycle, column, &self.supplies) {
+        let profile = &self.config.profiles[case.profile];
+        let column = self.stopwatch.timed(Point::PreScore, Plugin::NodeResourcesFit, || {
+            self.columns.refresh(state, case.profile, profile, &pod.demand, &self.options.tuning)
+        });
+        let cycle = Cycle::new(
+            state,
+            profile,
+            pod,
+            &spread,
+            tools(&self.options, &self.stopwatch, column, &self.supplies),
+        );
+        let filters = match plugins::prepare_filters(&cycle) {
             Ok(filters) => filters,
             Err(refusal) => {
                 return Progress::Done(Verdict::Unschedulable(rejection::refused(&cycle, refusal)));
             }
         };
-        let mut sieve = case.sift(&filters, false);
+        let mut sieve = case.sift(&filters, Sieve::new);
         if let Some(error) = sieve.error.take() {
             return Progress::Done(Verdict::Error(error));
         }
@@ -218,6 +232,15 @@ impl Judge {
             },
         )
     }
+}
+
+fn tools<'a>(
+    options: &'a Options,
+    stopwatch: &'a Stopwatch,
+    column: &'a Column,
+    caches: &'a SupplyCaches,
+) -> Tools<'a> {
+    Tools { tuning: &options.tuning, policy: options.eviction_policy, stopwatch, column, caches }
 }
 
 /// The nodes to ask the extenders about: a random sample as large as upstream's, led by the nominated node.

@@ -18,6 +18,8 @@ mod changes;
 mod diagnosis;
 mod evicting;
 mod features;
+#[cfg(test)]
+mod guide_example;
 mod judge;
 mod options;
 mod overcommit;
@@ -145,7 +147,7 @@ impl Engine {
     pub fn inspect<T>(&mut self, pod: &Pod, look: impl FnOnce(&Filters<'_>) -> T) -> Result<T, String> {
         let profile = self.profile_of(pod).unwrap_or(0);
         let pauses = |filters: &Filters<'_>| {
-            let mut sieve = Sieve::new(filters.cycle.state.nodes.live().clone(), false);
+            let mut sieve = Sieve::new(filters.cycle.state.nodes.live().clone());
             filters.sift(&mut sieve);
             sieve.is_unfinished()
         };

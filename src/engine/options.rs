@@ -2,11 +2,9 @@
 
 use std::time::Duration;
 
-use crate::config::Profile;
-use crate::model::{Features, Pod, SpreadConstraint};
+use crate::model::Features;
+use crate::plugins::Tuning;
 use crate::plugins::eviction_policy::{ByPriority, EvictionPolicy};
-use crate::plugins::{Cycle, Stopwatch, Tuning};
-use crate::state::State;
 
 /// What flags, or the caller's own needs, say about how the engine runs.
 #[derive(Clone, Debug)]
@@ -42,18 +40,5 @@ impl Default for Options {
             tuning: Tuning::default(),
             stopwatch: None,
         }
-    }
-}
-
-impl Options {
-    pub(super) fn cycle<'a>(
-        &'a self,
-        state: &'a State,
-        profile: &'a Profile,
-        pod: &'a Pod,
-        spread: &'a [SpreadConstraint],
-        stopwatch: &'a Stopwatch,
-    ) -> Cycle<'a> {
-        Cycle::new(state, profile, pod, spread, &self.tuning, self.eviction_policy, stopwatch)
     }
 }

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::queue::Stage;
 use super::{Action, Engine, Placement};
 use crate::model::{Allocation, Key, Kind, Map, Pod, Str};
-use crate::plugins::volume_binding;
+use crate::plugins::{Audience, volume_binding};
 use crate::state::State;
 
 /// Changes to storage come in bursts, and one check after this delay serves a whole burst.
@@ -100,8 +100,10 @@ impl Engine {
     pub(super) fn finish_writing_claims(&mut self, pod: &Pod, result: Result<(), String>, now: Duration) {
         let Some(placement) = self.preparations.take_written(pod) else { return };
         placement.unreserve_claims(&mut self.state);
+        // If the writes failed, the devices are free for anyone.
+        let audience = if result.is_err() { Audience::Everyone } else { Audience::UsersOfClaim };
         for plan in &placement.devices {
-            self.wake_for_object(Kind::ResourceClaim, &plan.claim.key, result.is_err(), now);
+            self.wake_for_object(Kind::ResourceClaim, &plan.claim.key, audience, now);
         }
         match result {
             Ok(()) => {
@@ -109,7 +111,7 @@ impl Engine {
                 self.check_volumes(AwaitingVolumes { placement, deadline }, now);
             }
             Err(cause) => {
-                self.wake_for_object(Kind::PersistentVolume, &Key::default(), true, now);
+                self.wake_for_object(Kind::PersistentVolume, &Key::default(), audience, now);
                 self.fail_preparing(&placement, cause, now);
             }
         }

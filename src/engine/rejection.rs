@@ -4,13 +4,15 @@ use super::diagnosis::{histogram, unavailable};
 use super::judge::Case;
 use super::preemption::{Preemption, Preemptor, Rankings};
 use super::{Diagnosis, Options, Question, Verdict};
-use crate::config::{Plugin, PluginSet, Point};
-use crate::plugins::{Cycle, Filters, Refusal, Rejection, dynamic_resources};
+use crate::plugins::{
+    Cycle, Eviction, Filters, Plugin, PluginSet, Point, Refusal, Rejection, Sieve, dynamic_resources,
+};
 use crate::state::NodeSet;
 
 pub(super) fn no_nodes() -> Diagnosis {
     let message = "no nodes available to schedule pods".into();
-    Diagnosis { message, rejected_by: PluginSet::ALL, ..Diagnosis::default() }
+    // No plugin has had a say, so any change that would sway one of them is worth another attempt.
+    Diagnosis { message, rejected_by: PluginSet::ALL.without(Plugin::Extender), ..Diagnosis::default() }
 }
 
 /// The diagnosis of a pod that a PreFilter has turned away from every node.
@@ -18,7 +20,7 @@ pub(super) fn refused(cycle: &Cycle<'_>, Refusal { plugin, reason }: Refusal) ->
     let (profile, nodes) = (cycle.profile, cycle.state.nodes.len());
     let mut diagnosis = Diagnosis {
         message: unavailable(nodes, &reason),
-        rejected_by: PluginSet::of(&[plugin]),
+        rejected_by: PluginSet::only(plugin),
         keeps_nomination: true,
         ..Diagnosis::default()
     };
@@ -47,7 +49,7 @@ impl Rejected<'_> {
     /// Runs the filters again to record their reasons, which the first run did not spend time on.
     pub fn diagnose(&self, rankings: &mut Rankings) -> Verdict {
         let cycle = self.filters.cycle;
-        let sieve = self.case.sift(self.filters, true);
+        let sieve = self.case.sift(self.filters, Sieve::recording);
         // A search that was cut short may have missed room, or found some just now. Nobody is evicted for it.
         let is_cut_short = sieve.is_unfinished() || !sieve.alive.is_empty();
         let rejections = sieve.into_rejections();
@@ -85,12 +87,10 @@ impl Rejected<'_> {
     fn summarise(&self, rejections: &[Rejection]) -> Diagnosis {
         let counts = rejections.iter().map(|rejection| (&rejection.reason, rejection.nodes.len()));
         let reasons = histogram(counts, self.options.redacts_taints);
-        let mut rejected_by = PluginSet::default();
-        for plugin in rejections.iter().filter_map(|rejection| rejection.plugin) {
-            rejected_by = rejected_by.with(plugin);
-        }
+        let mut rejected_by: PluginSet = rejections.iter().map(|rejection| rejection.plugin).collect();
+        // An extender may drop a node without giving a reason.
         if self.case.node_advice().is_some() {
-            rejected_by = PluginSet::ALL;
+            rejected_by = rejected_by.with(Plugin::Extender);
         }
         let message = unavailable(self.filters.cycle.state.nodes.len(), &reasons);
         Diagnosis { message, rejected_by, keeps_nomination: true, ..Diagnosis::default() }
@@ -101,10 +101,9 @@ impl Rejected<'_> {
 fn resolvable_nodes(rejections: &[Rejection]) -> NodeSet {
     let (mut resolvable, mut unresolvable) = (NodeSet::default(), NodeSet::default());
     for rejection in rejections {
-        if rejection.reason.is_unresolvable() {
-            unresolvable.unite(&rejection.nodes);
-        } else {
-            resolvable.unite(&rejection.nodes);
+        match rejection.reason.eviction() {
+            Eviction::CanHelp => resolvable.unite(&rejection.nodes),
+            Eviction::CannotHelp => unresolvable.unite(&rejection.nodes),
         }
     }
     resolvable.subtract(&unresolvable);

@@ -2,10 +2,9 @@
 
 use std::cmp::Reverse;
 
-use crate::config::{Plugin, Point};
 use crate::model::Str;
 use crate::plugins::node_resources::Column;
-use crate::plugins::{self, Cycle, Scores};
+use crate::plugins::{self, Cycle, Plugin, Point, Scores};
 use crate::state::{NodeSet, Slot};
 
 /// One plugin's weighted scores, highest first.

@@ -2,13 +2,25 @@
 
 use smallvec::SmallVec;
 
-use super::{Cycle, Scores, Tally};
+use super::{Cycle, Declaration, Enabled, Scores, Scoring, Tally};
 use crate::state::NodeSet;
 
+pub(super) const PLUGIN: Declaration = Declaration {
+    name: "ImageLocality",
+    enabled: Enabled::ByDefault,
+    pre_enqueue: None,
+    filter: None,
+    score: Some(Scoring { default_weight: 1, score: |cycle, feasible| Some(score(cycle, feasible)) }),
+    other_points: &[],
+    wakes: &[],
+};
+
+/// A node with up to this many bytes of the images scores 0.
 const LOWEST: i64 = 23 << 20;
+/// A node with this many bytes for each container scores 100.
 const HIGHEST_PER_CONTAINER: i64 = 1000 << 20;
 
-pub fn score(cycle: &Cycle<'_>, feasible: &NodeSet) -> Scores {
+fn score(cycle: &Cycle<'_>, feasible: &NodeSet) -> Scores {
     let nodes = &cycle.state.nodes;
     let mut tally = Tally::new(feasible, cycle.tuning.max_cells);
     // Any number of containers may run one image, and it counts once for each of them.

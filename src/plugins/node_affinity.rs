@@ -1,20 +1,44 @@
 //! NodeAffinity: `nodeSelector`, required and preferred terms, and the profile's added affinity.
 
-use super::{Cycle, Filter, Overlay, Prepared, Reason, Reasons, Scores, Sieve, Tally};
+use super::{Cycle, Declaration, Enabled, Eviction, Filter, Filtering, Overlay, Point, PreFilter, Prepared};
+use super::{Reads, Reason, Reasons, Scores, Scoring, Shortlist, Sieve, Tally};
 use crate::model::{NAME_FIELD, Node, NodeAffinity, Operator, Requirement, Str};
 use crate::state::{NodeSet, SetSum, Slot};
+
+pub(super) const PLUGIN: Declaration = Declaration {
+    name: "NodeAffinity",
+    enabled: Enabled::ByDefault,
+    pre_enqueue: None,
+    filter: Some(Filtering {
+        pre_filter: Some(PreFilter::Narrows(named_nodes)),
+        prepare,
+        reads: Reads::OwnNode,
+        might_pass: Some(|waiter, _, node| waiter.node_affinity().admits(node)),
+    }),
+    score: Some(Scoring { default_weight: 2, score }),
+    other_points: &[Point::PreScore],
+    wakes: &[],
+};
+
+pub(crate) const MISMATCH: Reason =
+    Reason::Fixed("node(s) didn't match Pod's node affinity/selector", Eviction::CannotHelp);
+const ENFORCED_MISMATCH: Reason =
+    Reason::Fixed("node(s) didn't match scheduler-enforced node affinity", Eviction::CannotHelp);
+const NOT_NAMED: Reason =
+    Reason::Fixed("node(s) didn't satisfy plugin(s) [NodeAffinity]", Eviction::CannotHelp);
 
 /// Past this many preferred terms, their weights are summed before they reach the tally, where
 /// each addition may visit every node.
 const MAX_TALLIED_TERMS: usize = 32;
 
 /// The nodes that the pod lists by name, if every required term lists some.
-pub fn named_nodes(cycle: &Cycle<'_>) -> Result<Option<NodeSet>, String> {
+fn named_nodes(cycle: &Cycle<'_>) -> Result<Option<Shortlist>, String> {
     let Some(required) = cycle.pod.node_affinity.required.as_ref().filter(|r| !r.terms.is_empty()) else {
         return Ok(None);
     };
     let mut names: Vec<&Str> = Vec::new();
     for term in &required.terms {
+        // A term may have several lists of names, and admits the names that are in them all.
         let lists =
             || term.fields.iter().filter(|field| field.key == NAME_FIELD && field.operator == Operator::In);
         let Some(first) = lists().next() else { return Ok(None) };
@@ -23,40 +47,47 @@ pub fn named_nodes(cycle: &Cycle<'_>) -> Result<Option<NodeSet>, String> {
     if names.is_empty() {
         return Err("pod affinity terms conflict".into());
     }
-    Ok(Some(names.into_iter().filter_map(|name| cycle.state.nodes.slot(name)).collect()))
+    let nodes = names.into_iter().filter_map(|name| cycle.state.nodes.slot(name)).collect();
+    Ok(Some(Shortlist { nodes, reason: NOT_NAMED }))
 }
 
-struct Affinity<'a>(&'a Cycle<'a>);
+/// The filter for a pod that, by itself or through its profile, requires something of a node's labels.
+struct Affinity<'a> {
+    cycle: &'a Cycle<'a>,
+}
 
-pub fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
-    let applies = cycle.pod.node_affinity.restricts() || cycle.profile.args.added_affinity.restricts();
-    applies.then(|| Box::new(Affinity(cycle)) as _)
+fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
+    if !cycle.pod.node_affinity.restricts() && !cycle.profile.args.added_affinity.restricts() {
+        return None;
+    }
+    Some(Box::new(Affinity { cycle }))
 }
 
 impl Filter for Affinity<'_> {
     fn sift(&self, sieve: &mut Sieve) {
-        if let Some(enforced) = &self.0.profile.args.added_affinity.required {
-            sieve.keep(&self.0.state.nodes.matching_any(enforced), Reason::EnforcedAffinity);
+        if let Some(enforced) = &self.cycle.profile.args.added_affinity.required {
+            sieve.keep(&self.cycle.state.nodes.matching_any(enforced), ENFORCED_MISMATCH);
         }
-        sieve.keep(self.0.admitted(), Reason::NodeAffinity);
+        sieve.keep(self.cycle.admitted(), MISMATCH);
     }
 
     fn judge(&self, slot: Slot, _: Overlay<'_>) -> Reasons {
-        let reason = match self.0.state.nodes.get(slot) {
-            Some(node) if !self.0.profile.args.added_affinity.admits(node) => Some(Reason::EnforcedAffinity),
-            _ => (!self.0.admitted().contains(slot)).then_some(Reason::NodeAffinity),
-        };
-        reason.into_iter().collect()
+        let enforced = &self.cycle.profile.args.added_affinity;
+        if self.cycle.state.nodes.get(slot).is_some_and(|node| !enforced.admits(node)) {
+            return ENFORCED_MISMATCH.into();
+        }
+        MISMATCH.when(!self.cycle.admitted().contains(slot))
     }
 
     fn details(&self, slot: Slot) -> Vec<String> {
-        let Some(node) = self.0.state.nodes.get(slot) else { return Vec::new() };
-        let mut details = unmet(&self.0.profile.args.added_affinity, node, "the profile's addedAffinity");
-        details.extend(unmet(&self.0.pod.node_affinity, node, "node affinity"));
+        let Some(node) = self.cycle.state.nodes.get(slot) else { return Vec::new() };
+        let mut details = unmet(&self.cycle.profile.args.added_affinity, node, "the profile's addedAffinity");
+        details.extend(unmet(&self.cycle.pod.node_affinity, node, "node affinity"));
         details
     }
 }
 
+/// The requirements that the node fails. `source` says whose affinity it is.
 fn unmet(affinity: &NodeAffinity, node: &Node, source: &str) -> Vec<String> {
     let fails = |requirement: &&Requirement| !requirement.admits(node.labels.get(&requirement.key));
     let selector = affinity.selector.requirements().iter().filter(fails);
@@ -74,7 +105,8 @@ fn unmet(affinity: &NodeAffinity, node: &Node, source: &str) -> Vec<String> {
     details
 }
 
-pub fn score(cycle: &Cycle<'_>, feasible: &NodeSet) -> Option<Scores> {
+/// The weights of the preferred terms that each node matches, scaled so that the best node has 100.
+fn score(cycle: &Cycle<'_>, feasible: &NodeSet) -> Option<Scores> {
     let (own, added) = (&cycle.pod.node_affinity.preferred, &cycle.profile.args.added_affinity.preferred);
     if own.is_empty() && added.is_empty() {
         return None;

@@ -2,23 +2,39 @@
 
 use std::cell::OnceCell;
 
-use super::{Cycle, Filter, Overlay, Prepared, Reason, Reasons, ResidentCount, Sieve};
+use super::{Cycle, Declaration, Enabled, Eviction, Filter, Filtering, Overlay, Point, Prepared};
+use super::{Reads, Reason, Reasons, ResidentCount, Sieve, Wake};
 use crate::model::{HostPort, Map, Pod, Set, Str};
 use crate::state::{Counts, NodeSet, Slot};
+
+pub(super) const PLUGIN: Declaration = Declaration {
+    name: "NodePorts",
+    enabled: Enabled::ByDefault,
+    pre_enqueue: None,
+    filter: Some(Filtering { pre_filter: None, prepare, reads: Reads::OwnNode, might_pass: None }),
+    score: None,
+    other_points: &[Point::PreFilter],
+    wakes: &[Wake::RoomFreed],
+};
+
+pub(crate) const TAKEN: Reason =
+    Reason::Fixed("node(s) didn't have free ports for the requested pod ports", Eviction::CanHelp);
 
 /// The addresses on which a pod wants each protocol and port. `None` stands for every address.
 type Wanted<'a> = Map<(&'a Str, i32), Set<Option<&'a Str>>>;
 
+/// The filter for a pod that has host ports.
 struct Ports<'a> {
     cycle: &'a Cycle<'a>,
     /// The nodes on which some pod holds a port that this one wants.
     taken: NodeSet,
     /// Built only if single nodes are judged.
     wanted: OnceCell<Wanted<'a>>,
+    /// How many pods on a node hold such a port.
     holders: ResidentCount,
 }
 
-pub fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
+fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
     cycle.pod.ports.first()?;
     let taken = Counts::holders(cycle.pod.ports.iter().flat_map(|port| cycle.state.ports.conflicts(port)));
     Some(Box::new(Ports { cycle, taken, wanted: OnceCell::new(), holders: ResidentCount::default() }))
@@ -44,7 +60,7 @@ impl Ports<'_> {
 
 impl Filter for Ports<'_> {
     fn sift(&self, sieve: &mut Sieve) {
-        sieve.reject(&self.taken, Reason::Ports);
+        sieve.reject(&self.taken, TAKEN);
     }
 
     fn judge(&self, slot: Slot, overlay: Overlay<'_>) -> Reasons {
@@ -52,7 +68,7 @@ impl Filter for Ports<'_> {
         if self.taken.contains(slot) {
             holders += self.holders.get(&self.cycle.state.nodes, slot, |other| self.clashes_with(other));
         }
-        (holders > 0).then_some(Reason::Ports).into_iter().collect()
+        TAKEN.when(holders > 0)
     }
 
     fn sums(&self) -> Option<usize> {

@@ -1,10 +1,34 @@
 //! NodeVolumeLimits: each CSI driver can attach only so many volumes to a node.
 
-use super::{Cycle, Filter, Overlay, Prepared, Reason, Reasons, Sieve};
-use crate::model::{Attachment, Disk, Map, Pod, Set, Str, driver_of_provisioner};
+use super::{
+    Cycle, Declaration, Enabled, Eviction, Filter, Filtering, ObjectChange, Overlay, Point, Prepared,
+};
+use super::{Reads, Reason, Reasons, Sieve, Wake};
+use crate::model::{Attachment, Disk, Kind, Map, Pod, Set, Str, driver_of_provisioner};
 use crate::state::{Slot, Storage};
 
-/// A claim without a volume counts as one that its class's provisioner will make.
+pub(super) const PLUGIN: Declaration = Declaration {
+    name: "NodeVolumeLimits",
+    enabled: Enabled::ByDefault,
+    pre_enqueue: None,
+    filter: Some(Filtering { pre_filter: None, prepare, reads: Reads::Anything, might_pass: None }),
+    score: None,
+    other_points: &[Point::PreFilter],
+    // Another pod's claim counts towards the same limit, so a change to anyone's may help.
+    wakes: &[Wake::RoomFreed, Wake::Object(COUNTED_KINDS, ObjectChange::always)],
+};
+
+const COUNTED_KINDS: &[Kind] = &[
+    Kind::PersistentVolume,
+    Kind::PersistentVolumeClaim,
+    Kind::StorageClass,
+    Kind::CSINode,
+    Kind::VolumeAttachment,
+];
+
+const OVER_LIMIT: Reason = Reason::Fixed("node(s) exceed max volume count", Eviction::CanHelp);
+
+/// The pod's volumes as drivers count them. A claim without a volume counts as one that its class's provisioner will make.
 fn attachments<'a>(storage: &'a Storage, pod: &'a Pod) -> impl Iterator<Item = Attachment> {
     let claimed = pod.volume_claims().filter_map(|(key, _)| {
         let claim = storage.claims.get(&key)?;
@@ -28,7 +52,7 @@ struct Limits<'a> {
     wanted_by_driver: Map<Str, usize>,
 }
 
-pub fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
+fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
     let storage = &cycle.state.storage;
     if cycle.pod.volumes.is_empty() || storage.csi_nodes.is_empty() {
         return None;
@@ -83,7 +107,7 @@ impl Filter for Limits<'_> {
     }
 
     fn judge(&self, slot: Slot, overlay: Overlay<'_>) -> Reasons {
-        self.exceeded(slot, overlay).first().map(|_| Reason::VolumeLimit).into_iter().collect()
+        OVER_LIMIT.when(!self.exceeded(slot, overlay).is_empty())
     }
 
     fn sums(&self) -> Option<usize> {

@@ -3,8 +3,7 @@
 //! A plugin that cannot see a kind finds no objects of it, and would pass nodes that it ought to refuse. So a pod
 //! that depends on such a kind is not judged, while every other pod is scheduled as usual.
 
-use super::node_volume_limits;
-use crate::config::{Plugin, Point, Profile};
+use super::{Plugin, Point, Profile, node_volume_limits};
 use crate::model::{Kind, Pod, Release};
 use crate::state::State;
 

@@ -1,28 +1,54 @@
 //! TaintToleration: a pod stays off nodes whose hard taints it does not tolerate, and avoids soft ones.
 
-use super::{Cycle, Filter, Overlay, Prepared, Reason, Reasons, Scores, Sieve, Tally};
-use crate::model::{Taint, Toleration};
+use super::{Cycle, Declaration, Enabled, Eviction, Filter, Filtering, Overlay, Point, Prepared};
+use super::{Reads, Reason, Reasons, Scores, Scoring, Sieve, Tally, UNNAMED_TAINTS, Waiter};
+use crate::model::{Node, Taint, Toleration};
 use crate::state::{NodeSet, Slot, SlotSet};
+
+pub(super) const PLUGIN: Declaration = Declaration {
+    name: "TaintToleration",
+    enabled: Enabled::ByDefault,
+    pre_enqueue: None,
+    filter: Some(Filtering {
+        pre_filter: None,
+        prepare,
+        reads: Reads::OwnNode,
+        might_pass: Some(might_pass),
+    }),
+    score: Some(Scoring { default_weight: 3, score: |cycle, feasible| Some(score(cycle, feasible)) }),
+    other_points: &[Point::PreScore],
+    wakes: &[],
+};
+
+/// Stands for taints that have too many keys to name.
+const MANY_TAINTS: Reason = Reason::Fixed(UNNAMED_TAINTS, Eviction::CannotHelp);
 
 /// A message names at most this many taints. Cluster Autoscaler gives each node's taint a value of its
 /// own, and naming them all would put tens of kilobytes into the status of every Pending pod.
 const MAX_NAMED_TAINTS: usize = 50;
 
 /// The taints that keep a pod with these tolerations away, with their positions.
-pub fn repelling<'a>(
+pub(crate) fn repelling<'a>(
     taints: &'a [Taint],
     tolerations: &'a [Toleration],
 ) -> impl Iterator<Item = (usize, &'a Taint)> {
     taints.iter().enumerate().filter(|(_, taint)| taint.is_hard() && !taint.is_tolerated(tolerations))
 }
 
-struct Taints<'a>(&'a Cycle<'a>);
+fn might_pass(waiter: &Waiter<'_>, _: Slot, node: &Node) -> bool {
+    repelling(&node.taints, waiter.tolerations()).next().is_none()
+}
 
-pub(super) fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
+/// The filter, in a cluster where some node has a hard taint.
+struct Taints<'a> {
+    cycle: &'a Cycle<'a>,
+}
+
+fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
     if cycle.state.nodes.hard_taints().is_empty() {
         return None;
     }
-    Some(Box::new(Taints(cycle)))
+    Some(Box::new(Taints { cycle }))
 }
 
 /// Nodes whose first untolerated taint is at the same position in their lists.
@@ -54,7 +80,7 @@ impl<'a> Taints<'a> {
                 if groups.len() == MAX_NAMED_TAINTS {
                     return None;
                 }
-                let taint = self.0.state.nodes.get(slot)?.taints.get(*position)?;
+                let taint = self.cycle.state.nodes.get(slot)?.taints.get(*position)?;
                 let nodes = rest.split_off(&alike(*position, taint)?.to_set());
                 groups.push(Alike { position: *position, nodes, taint });
             }
@@ -64,13 +90,13 @@ impl<'a> Taints<'a> {
 
     /// Names each taint, as upstream does. If there are too many it names each key, and failing that none.
     fn give_reasons(&self, refused: &[Refused], sieve: &mut Sieve) {
-        let index = self.0.state.nodes.hard_taints();
+        let index = self.cycle.state.nodes.hard_taints();
         let groups = self
             .split(refused, |position, taint| index.nodes_with(position, taint))
             .or_else(|| self.split(refused, |position, taint| index.nodes_with_key(position, taint)));
         let Some(groups) = groups else {
             for Refused { nodes, .. } in refused {
-                sieve.reject(nodes, Reason::ManyTaints);
+                sieve.reject(nodes, MANY_TAINTS);
             }
             return;
         };
@@ -87,7 +113,7 @@ impl<'a> Taints<'a> {
 
 impl Filter for Taints<'_> {
     fn sift(&self, sieve: &mut Sieve) {
-        let (index, tolerations) = (self.0.state.nodes.hard_taints(), &self.0.pod.tolerations);
+        let (index, tolerations) = (self.cycle.state.nodes.hard_taints(), &self.cycle.pod.tolerations);
         if !sieve.is_recording() {
             return index.retain_tolerated(tolerations, &mut sieve.alive);
         }
@@ -102,20 +128,20 @@ impl Filter for Taints<'_> {
     }
 
     fn judge(&self, slot: Slot, _: Overlay<'_>) -> Reasons {
-        let Some(node) = self.0.state.nodes.get(slot) else { return Reasons::new() };
-        let first = repelling(&node.taints, &self.0.pod.tolerations).take(1);
+        let Some(node) = self.cycle.state.nodes.get(slot) else { return Reasons::new() };
+        let first = repelling(&node.taints, &self.cycle.pod.tolerations).take(1);
         first.map(|(_, taint)| Reason::Taint(Box::new(taint.clone()))).collect()
     }
 
     fn details(&self, slot: Slot) -> Vec<String> {
-        let taints = self.0.state.nodes.get(slot).map_or(&[][..], |node| &node.taints);
-        repelling(taints, &self.0.pod.tolerations)
+        let taints = self.cycle.state.nodes.get(slot).map_or(&[][..], |node| &node.taints);
+        repelling(taints, &self.cycle.pod.tolerations)
             .map(|(_, taint)| format!("has untolerated taint {taint}"))
             .collect()
     }
 }
 
-pub(super) fn score(cycle: &Cycle<'_>, feasible: &NodeSet) -> Scores {
+fn score(cycle: &Cycle<'_>, feasible: &NodeSet) -> Scores {
     let mut tally = Tally::new(feasible, cycle.tuning.max_cells);
     // Each untolerated soft taint counts one against its node. Those at one position are added together.
     let mut by_position: Vec<NodeSet> = Vec::new();

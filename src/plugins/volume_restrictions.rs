@@ -1,17 +1,50 @@
 //! VolumeRestrictions: disks that two pods on a node cannot share, and ReadWriteOncePod claims.
 
-use super::{Cycle, Filter, Overlay, Prepared, Reason, Reasons, ResidentCount, Sieve};
+use super::volume_binding::CLAIM_KINDS;
+use super::{
+    Cycle, Declaration, Enabled, Eviction, Filter, Filtering, ObjectChange, Overlay, PreFilter, Prepared,
+};
+use super::{Reads, Reason, Reasons, ResidentCount, Sieve, Wake};
 use crate::model::{Disk, DiskKind, Key, Map, Pod, READ_WRITE_ONCE_POD, Str};
 use crate::state::{Counts, NodeSet, Slot};
 
+pub(super) const PLUGIN: Declaration = Declaration {
+    name: "VolumeRestrictions",
+    enabled: Enabled::ByDefault,
+    pre_enqueue: None,
+    filter: Some(Filtering {
+        pre_filter: Some(PreFilter::Checks(pre_filter)),
+        prepare,
+        reads: Reads::Anything,
+        might_pass: None,
+    }),
+    score: None,
+    other_points: &[],
+    wakes: &[
+        Wake::RoomFreed,
+        // A ReadWriteOncePod claim that is given up on one node can be used on any.
+        Wake::PodLeft(|_, gone| !gone.volumes.is_empty()),
+        Wake::Object(CLAIM_KINDS, ObjectChange::concerns),
+    ],
+};
+
+const DISK_IN_USE: Reason = Reason::Fixed("node(s) had no available disk", Eviction::CanHelp);
+const CLAIM_IN_USE: Reason = Reason::Fixed(
+    "node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode already in-use by another pod",
+    Eviction::CanHelp,
+);
+
+/// The overlay's sum of pods that use a disk in a way that conflicts with this pod's.
 const DISK_CONFLICTS: usize = 0;
+/// Its sum of uses of this pod's ReadWriteOncePod claims.
 const CLAIM_USERS: usize = 1;
 
+/// The pod's claims, without those of its ephemeral volumes.
 pub(super) fn named_claims(pod: &Pod) -> impl Iterator<Item = Key> {
     pod.volume_claims().filter(|(_, is_ephemeral)| !is_ephemeral).map(|(key, _)| key)
 }
 
-pub fn pre_filter(cycle: &Cycle<'_>) -> Result<(), String> {
+fn pre_filter(cycle: &Cycle<'_>) -> Result<(), String> {
     match named_claims(cycle.pod).find(|key| cycle.state.storage.claims.get(key).is_none()) {
         Some(key) => Err(format!("persistentvolumeclaim {:?} not found", key.name)),
         None => Ok(()),
@@ -40,6 +73,7 @@ fn is_shareable(disk: &Disk) -> bool {
     disk.read_only && disk.kind != DiskKind::Ebs
 }
 
+/// The filter for a pod that has in-tree disks, or a ReadWriteOncePod claim that is in use.
 struct Restrictions<'a> {
     cycle: &'a Cycle<'a>,
     /// The pod's locks, and whether it can share each.
@@ -49,10 +83,11 @@ struct Restrictions<'a> {
     disk_holders: ResidentCount,
     /// The pod's ReadWriteOncePod claims, sorted.
     exclusive: Vec<Key>,
+    /// How many of those a placed pod uses.
     exclusive_in_use: i64,
 }
 
-pub fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
+fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
     let storage = &cycle.state.storage;
     let is_exclusive = |key: &Key| {
         storage.claims.get(key).is_some_and(|c| c.access_modes.iter().any(|m| m == READ_WRITE_ONCE_POD))
@@ -100,17 +135,15 @@ impl Filter for Restrictions<'_> {
     fn sift(&self, sieve: &mut Sieve) {
         sieve.judge_each(&self.suspects, |slot| self.judge(slot, Overlay::default()));
         if self.exclusive_in_use > 0 {
-            sieve.reject(self.cycle.state.nodes.live(), Reason::ClaimInUse);
+            sieve.reject(self.cycle.state.nodes.live(), CLAIM_IN_USE);
         }
     }
 
     fn judge(&self, slot: Slot, overlay: Overlay<'_>) -> Reasons {
-        let reason = if self.disk_conflicts(slot) + overlay.sum(DISK_CONFLICTS) > 0 {
-            Some(Reason::DiskConflict)
-        } else {
-            (self.exclusive_in_use + overlay.sum(CLAIM_USERS) > 0).then_some(Reason::ClaimInUse)
-        };
-        reason.into_iter().collect()
+        if self.disk_conflicts(slot) + overlay.sum(DISK_CONFLICTS) > 0 {
+            return DISK_IN_USE.into();
+        }
+        CLAIM_IN_USE.when(self.exclusive_in_use + overlay.sum(CLAIM_USERS) > 0)
     }
 
     fn sums(&self) -> Option<usize> {

@@ -1,9 +1,30 @@
 //! VolumeZone: a volume labelled with a zone or a region can be used only there.
 
+use super::volume_binding::CLAIM_KINDS;
 use super::volume_restrictions::named_claims;
-use super::{Cycle, Filter, Overlay, Prepared, Reason, Reasons, Sieve};
+use super::{
+    Cycle, Declaration, Enabled, Eviction, Filter, Filtering, ObjectChange, Overlay, PreFilter, Prepared,
+};
+use super::{Reads, Reason, Reasons, Sieve, Wake};
 use crate::model::{Operator, Requirement, Str, Volume, ZONE_LABEL};
 use crate::state::{NodeSet, Slot};
+
+pub(super) const PLUGIN: Declaration = Declaration {
+    name: "VolumeZone",
+    enabled: Enabled::ByDefault,
+    pre_enqueue: None,
+    filter: Some(Filtering {
+        pre_filter: Some(PreFilter::Checks(|cycle| bound_volumes(cycle).map(drop))),
+        prepare,
+        reads: Reads::Anything,
+        might_pass: None,
+    }),
+    score: None,
+    other_points: &[],
+    wakes: &[Wake::Object(CLAIM_KINDS, ObjectChange::concerns)],
+};
+
+const WRONG_ZONE: Reason = Reason::Fixed("node(s) had no available volume zone", Eviction::CannotHelp);
 
 const REGION_LABEL: &str = "topology.kubernetes.io/region";
 
@@ -15,44 +36,39 @@ const LABELS: [(&str, &str); 4] = [
     (REGION_LABEL, REGION_LABEL),
 ];
 
+/// The volumes of the pod's claims. It is an error for a claim to have none, unless it waits for a node to be chosen.
 fn bound_volumes<'a>(cycle: &Cycle<'a>) -> Result<Vec<&'a Volume>, String> {
     let storage = &cycle.state.storage;
     let mut volumes = Vec::new();
     for key in named_claims(cycle.pod) {
-        let claim = storage
-            .claims
-            .get(&key)
-            .ok_or_else(|| format!("persistentvolumeclaim {:?} not found", key.name))?;
+        let Some(claim) = storage.claims.get(&key) else {
+            return Err(format!("persistentvolumeclaim {:?} not found", key.name));
+        };
+        if let Some(name) = &claim.volume_name {
+            let volume =
+                storage.volumes().get(name).ok_or_else(|| format!("persistentvolume {name:?} not found"))?;
+            volumes.push(&**volume);
+            continue;
+        }
         let class = &claim.flavor.class;
-        match (&claim.volume_name, storage.classes.get(class)) {
-            (Some(name), _) => {
-                volumes.push(
-                    &**storage
-                        .volumes()
-                        .get(name)
-                        .ok_or_else(|| format!("persistentvolume {name:?} not found"))?,
-                );
-            }
-            (None, _) if class.is_empty() => {
-                return Err("PersistentVolumeClaim had no pv name and storageClass name".into());
-            }
-            (None, None) => return Err(format!("storageclass.storage.k8s.io {class:?} not found")),
-            (None, Some(class)) if class.waits_for_consumer => {}
-            (None, Some(_)) => return Err("PersistentVolume had no name".into()),
+        if class.is_empty() {
+            return Err("PersistentVolumeClaim had no pv name and storageClass name".into());
+        }
+        match storage.classes.get(class) {
+            None => return Err(format!("storageclass.storage.k8s.io {class:?} not found")),
+            Some(class) if class.waits_for_consumer => {}
+            Some(_) => return Err("PersistentVolume had no name".into()),
         }
     }
     Ok(volumes)
 }
 
-pub fn pre_filter(cycle: &Cycle<'_>) -> Result<(), String> {
-    bound_volumes(cycle).map(drop)
-}
-
+/// The filter for a pod with a volume that names its zones or regions.
 struct Zones {
     refused: NodeSet,
 }
 
-pub fn prepare<'a>(cycle: &Cycle<'a>) -> Prepared<'a> {
+fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
     let nodes = &cycle.state.nodes;
     let matching = |key: &str, values: &[Str]| {
         nodes.matching_all(&[Requirement {
@@ -65,6 +81,7 @@ pub fn prepare<'a>(cycle: &Cycle<'a>) -> Prepared<'a> {
     for volume in bound_volumes(cycle).ok()? {
         for (key, stand_in) in LABELS {
             let Some(label) = volume.labels.get(key) else { continue };
+            // A volume that spans zones lists them as `a__b`. A label with an empty entry is ignored.
             let values: Vec<Str> = label.split("__").map(|value| value.trim().into()).collect();
             if values.iter().any(Str::is_empty) {
                 continue;
@@ -85,11 +102,11 @@ pub fn prepare<'a>(cycle: &Cycle<'a>) -> Prepared<'a> {
 
 impl Filter for Zones {
     fn sift(&self, sieve: &mut Sieve) {
-        sieve.reject(&self.refused, Reason::VolumeZone);
+        sieve.reject(&self.refused, WRONG_ZONE);
     }
 
     fn judge(&self, slot: Slot, _: Overlay<'_>) -> Reasons {
-        self.refused.contains(slot).then_some(Reason::VolumeZone).into_iter().collect()
+        WRONG_ZONE.when(self.refused.contains(slot))
     }
 
     fn details(&self, _: Slot) -> Vec<String> {

@@ -133,7 +133,7 @@ fn shortages(cluster: &mut Cluster, pod: &Pod, used: &BTreeMap<Str, usize>) -> V
             .filter(|(_, node)| used.is_empty() || used.contains_key(&node.name))
         {
             for reason in filters.iter().flat_map(|(_, filter)| filter.judge(slot, Overlay::default())) {
-                *counts.entry(reason.text(true).into()).or_default() += 1;
+                *counts.entry(reason.redacted_text().into()).or_default() += 1;
             }
         }
     });

@@ -10,10 +10,9 @@ use prometheus::{
     TextEncoder, exponential_buckets,
 };
 
-use crate::config::{Plugin, Point};
 use crate::engine::{Attempt, AttemptResult, Engine, Placement, QueueName};
 use crate::model::{Kind, Release, Str, Visibility};
-use crate::plugins::Timing;
+use crate::plugins::{Plugin, Point, Timing};
 
 const QUEUES: [QueueName; 4] =
     [QueueName::Active, QueueName::Backoff, QueueName::Unschedulable, QueueName::Gated];

@@ -188,8 +188,7 @@ fn feasible_nodes(engine: &mut Engine, claims: &[String]) -> Option<BTreeSet<Str
     let pod = decode_pod(&pod("db", "1").with(json!({"spec": {"volumes": volumes}})));
     let feasible = engine.inspect(&pod, |filters| {
         let nodes = &filters.cycle.state.nodes;
-        let [mut quiet, mut recording] =
-            [false, true].map(|records| Sieve::new(nodes.live().clone(), records));
+        let [mut quiet, mut recording] = [Sieve::new, Sieve::recording].map(|new| new(nodes.live().clone()));
         filters.sift(&mut quiet);
         filters.sift(&mut recording);
         let rejections = recording.into_rejections();

@@ -48,7 +48,7 @@ fn long_pod(random: &mut Random, donors: &[Value]) -> Value {
 /// Each feasible node's total score.
 fn totals(engine: &mut Engine, pod: &Pod) -> BTreeMap<Str, i64> {
     let ranked = engine.inspect(pod, |filters| {
-        let mut sieve = Sieve::new(filters.cycle.state.nodes.live().clone(), false);
+        let mut sieve = Sieve::new(filters.cycle.state.nodes.live().clone());
         filters.sift(&mut sieve);
         rank(filters.cycle, &sieve.alive)
     });

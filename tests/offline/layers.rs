@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 const LAYERS: [&str; 10] =
-    ["model", "config", "state", "plugins", "engine", "simulate", "telemetry", "cluster", "server", "cli"];
+    ["model", "state", "plugins", "config", "engine", "simulate", "telemetry", "cluster", "server", "cli"];
 const PURE_LAYERS: usize = 6;
 
 fn sources(folder: &Path) -> Vec<PathBuf> {

@@ -15,6 +15,7 @@ mod large_pods;
 mod layers;
 mod nulls;
 mod parsers;
+mod plugins;
 mod priority;
 mod properties;
 mod queue;

@@ -25,7 +25,7 @@ struct Opinion {
 
 fn opinion(transaction: &mut Transaction<'_>, pod: &Pod) -> Opinion {
     let totals = transaction.inspect(pod, |filters| {
-        let mut sieve = Sieve::new(filters.cycle.state.nodes.live().clone(), true);
+        let mut sieve = Sieve::recording(filters.cycle.state.nodes.live().clone());
         filters.sift(&mut sieve);
         rank(filters.cycle, &sieve.alive).into_iter().map(|ranked| (ranked.node, ranked.total)).collect()
     });

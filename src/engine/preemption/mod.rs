@@ -16,26 +16,17 @@ pub(super) use ranking::Rankings;
 use super::diagnosis::{histogram, unavailable};
 use super::judge::Case;
 use super::{Diagnosis, Options};
-use crate::config::{Plugin, PluginSet};
 use crate::model::{Pod, Str};
+use crate::plugins::default_preemption::{NO_VICTIMS, UNHELPFUL};
 use crate::plugins::eviction_policy::Harm;
 use crate::plugins::node_resources::Needs;
-use crate::plugins::{Filters, Reason, Reasons};
+use crate::plugins::{Filters, Plugin, PluginSet, Reads, Reasons};
 use crate::state::{NodeSet, Resident, Slot};
 use budgets::Budgets;
 use ranking::{Ranking, Shape};
 
 /// How many of the best candidates an extender is offered.
 const EXTENDER_CANDIDATES: usize = 100;
-
-/// The filters whose verdict on a node depends on nothing but that node, its pods and the pod's [`Shape`].
-const LOCAL_FILTERS: PluginSet = PluginSet::of(&[
-    Plugin::NodeUnschedulable,
-    Plugin::TaintToleration,
-    Plugin::NodeAffinity,
-    Plugin::NodePorts,
-    Plugin::NodeResourcesFit,
-]);
 
 /// One way to make room for a pod.
 #[derive(Clone, Debug)]
@@ -67,10 +58,7 @@ impl Preemption {
         if pod.never_preempts {
             return Self::Ineligible(NEVER);
         }
-        Self::Impossible(
-            unavailable(nodes, &histogram([(&Reason::PreemptionUnhelpful, nodes)], false)),
-            PluginSet::default(),
-        )
+        Self::Impossible(unavailable(nodes, &histogram([(&UNHELPFUL, nodes)], false)), PluginSet::default())
     }
 
     /// Completes the diagnosis. `notes` holds what earlier PostFilters had to say.
@@ -119,7 +107,10 @@ impl<'a> Preemptor<'a> {
             let approved = advice.iter().filter_map(|advice| self.verify(advice, &mut budgets));
             return match approved.min_by_key(|candidate| candidate.harm) {
                 Some(candidate) => Preemption::Chosen(candidate),
-                None => Preemption::Impossible("no candidate node for preemption".into(), PluginSet::ALL),
+                None => Preemption::Impossible(
+                    "no candidate node for preemption".into(),
+                    PluginSet::only(Plugin::Extender),
+                ),
             };
         }
         let mut fresh = Ranking::default();
@@ -161,7 +152,7 @@ impl<'a> Preemptor<'a> {
     fn shape(&self) -> Option<Shape> {
         let (cycle, pod) = (self.filters.cycle, self.filters.cycle.pod);
         let is_local = cycle.policy.is_local()
-            && self.filters.iter().all(|(plugin, _)| LOCAL_FILTERS.contains(plugin))
+            && self.filters.iter().all(|(plugin, _)| plugin.reads(Reads::OwnNode))
             // A strict budget's allowance follows the pods that it covers on every node.
             && (!self.options.respects_budgets || cycle.state.groupings.budgets().is_empty());
         // A pod is no rival of its own nomination, though it would be one of its siblings'.
@@ -231,7 +222,7 @@ impl<'a> Preemptor<'a> {
 
     fn impossible(&self, resolvable: &NodeSet, ranking: &Ranking) -> Preemption {
         let nodes = self.filters.cycle.state.nodes.len();
-        let mut counts = vec![(&Reason::PreemptionUnhelpful, nodes - resolvable.len())];
+        let mut counts = vec![(&UNHELPFUL, nodes - resolvable.len())];
         let mut without_victims = resolvable.len();
         let mut plugins = PluginSet::default();
         for ((plugin, reasons), missed) in &ranking.misses {
@@ -240,7 +231,7 @@ impl<'a> Preemptor<'a> {
             without_victims -= count;
             plugins = plugins.with(*plugin);
         }
-        counts.push((&Reason::NoVictims, without_victims));
+        counts.push((&NO_VICTIMS, without_victims));
         Preemption::Impossible(unavailable(nodes, &histogram(counts, self.options.redacts_taints)), plugins)
     }
 }

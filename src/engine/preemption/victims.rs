@@ -2,14 +2,12 @@
 
 use std::sync::Arc;
 
-use smallvec::smallvec;
-
 use super::budgets::Budgets;
 use super::{Candidate, Miss, Preemptor};
-use crate::config::Plugin;
 use crate::engine::VictimAdvice;
 use crate::model::Pod;
-use crate::plugins::Reason;
+use crate::plugins::Plugin;
+use crate::plugins::default_preemption::{NO_VICTIMS, would_violate};
 use crate::state::Slot;
 
 impl<'a> Preemptor<'a> {
@@ -68,7 +66,7 @@ impl<'a> Preemptor<'a> {
     ) -> Result<Candidate, Miss> {
         let cycle = self.filters.cycle;
         if victims.is_empty() {
-            return Err((Plugin::DefaultPreemption, smallvec![Reason::NoVictims]));
+            return Err((Plugin::DefaultPreemption, NO_VICTIMS.into()));
         }
         let units: Vec<_> =
             victims.iter().flat_map(|victim| cycle.policy.unit_of(cycle.state, victim)).collect();
@@ -81,10 +79,7 @@ impl<'a> Preemptor<'a> {
         if budgets.is_strict {
             let overdrafts = budgets.overdrafts(victims.iter().map(|victim| &**victim));
             if let Some(budget) = overdrafts.into_iter().flatten().next() {
-                return Err((
-                    Plugin::DefaultPreemption,
-                    smallvec![Reason::Budget(budget.key.to_string().into())],
-                ));
+                return Err((Plugin::DefaultPreemption, would_violate(&budget.key).into()));
             }
             violations = 0;
         }

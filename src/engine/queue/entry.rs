@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use super::Stage;
 use super::lanes::{Order, Precedence};
-use crate::config::PluginSet;
 use crate::engine::Advice;
 use crate::engine::status::Reported;
 use crate::model::Pod;
+use crate::plugins::PluginSet;
 
 /// One of our pods, from its arrival until the watch shows it bound or gone.
 pub(in crate::engine) struct Entry {

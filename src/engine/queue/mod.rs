@@ -19,8 +19,9 @@ pub(super) use lanes::{Errand, ExtenderSet};
 pub use stage::QueueName;
 pub(super) use stage::Stage;
 
-use crate::config::{Document, Plugin, PluginSet};
+use crate::config::Document;
 use crate::model::{Key, Map, Pod};
+use crate::plugins::{Plugin, PluginSet};
 use lanes::{Lanes, Order};
 use parked::Parked;
 use ration::Ration;

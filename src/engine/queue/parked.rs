@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Entry;
-use crate::config::{Plugin, PluginSet};
 use crate::model::{Key, Map, Pod, hash_of};
+use crate::plugins::{Plugin, PluginSet, Waiter};
 
 struct Group {
     /// Any one of the members, which stands for them all.
@@ -25,11 +25,7 @@ pub(super) struct Parked {
 
 /// Names the entry's group by everything that the check for a wake-up may read.
 pub(super) fn group_of(Entry { pod, profile, rejected_by, .. }: &Entry) -> u64 {
-    let rules = (&pod.demand, &pod.tolerations, &pod.node_affinity, &pod.pod_affinity, &pod.spread);
-    // A pod with claims waits for those very claims, so it is alone in its group.
-    let has_claims = !pod.volumes.is_empty() || !pod.device_claims.is_empty();
-    let name = has_claims.then_some(&pod.key.name);
-    hash_of((rules, name, &pod.key.namespace, pod.priority, pod.never_preempts, profile, rejected_by))
+    hash_of((Waiter::likeness(pod), profile, rejected_by))
 }
 
 impl Parked {

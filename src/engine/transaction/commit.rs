@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::Transaction;
 use super::step::{Placed, Rejection, Step};
-use crate::config::PluginSet;
 use crate::engine::Engine;
 use crate::model::{Key, Map, Pod, Str};
+use crate::plugins::{Plugin, PluginSet};
 
 /// Why a plan cannot be carried out. It has been rolled back.
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -63,7 +63,7 @@ impl Transaction<'_> {
                     node: placement.node.clone(),
                     why: Rejection {
                         message: "waiting for preempted pods to terminate".into(),
-                        by: PluginSet::ALL,
+                        by: PluginSet::only(Plugin::DefaultPreemption),
                     },
                 }),
                 Step::Nominated(nominated) => nominees.push(Nominee {

@@ -17,9 +17,8 @@ pub(super) use step::Rejection;
 
 use super::judge::{Case, Counsel};
 use super::{Engine, Placement, Verdict};
-use crate::config::{Plugin, Point};
 use crate::model::{Key, Pod, Str};
-use crate::plugins::{Filters, dynamic_resources, volume_binding};
+use crate::plugins::{Filters, Plugin, Point, dynamic_resources, volume_binding};
 use crate::state::{LogCheckpoints, NodeSet, State};
 use step::{Evicted, Nominated, Placed, Step};
 

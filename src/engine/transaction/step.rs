@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::config::PluginSet;
 use crate::engine::{Engine, Placement};
 use crate::model::{DeviceClaim, Key, Kind, Object, Pod, Str};
+use crate::plugins::PluginSet;
 use crate::state::{EvictionUndo, Lifted, State};
 
 /// One change, with what it overwrote. Steps must be undone latest first.

@@ -2,18 +2,21 @@
 
 mod allocator;
 mod cel_library;
+mod declaration;
 mod result;
 mod selectors;
 
 use std::cell::Cell;
 use std::sync::Arc;
 
+pub(super) use declaration::PLUGIN;
 pub use result::DevicePlan;
 
-use super::{Cycle, Filter, Overlay, Prepared, Reason, Reasons, Rejection, Sieve, Verdicts};
+use super::{Cycle, Filter, Overlay, Prepared, Reasons, Rejection, Sieve, Verdicts};
 use crate::model::{DeviceClaim, Node, Pod, PodDeviceClaim};
 use crate::state::{Slot, State};
 use allocator::{Allocator, Failure};
+use declaration::{CANNOT_ALLOCATE, CLAIM_UNAVAILABLE, SEARCH_TOO_LONG};
 
 /// The most consumers that the API server lets a claim have.
 const MAX_CONSUMERS: usize = 256;
@@ -146,8 +149,8 @@ impl<'a> Devices<'a> {
             .cache
             .completions
             .failing(&shape, self.state, &failing, |slot| Some(!too_long.contains(slot)));
-        sieve.reject(&failing.minus(&too_long), Reason::CannotAllocate);
-        sieve.keep(&self.cache.verdicts.passing(&shape), Reason::DeviceSearchTooLong);
+        sieve.reject(&failing.minus(&too_long), CANNOT_ALLOCATE);
+        sieve.keep(&self.cache.verdicts.passing(&shape), SEARCH_TOO_LONG);
     }
 }
 
@@ -163,7 +166,7 @@ impl Filter for Devices<'_> {
         for selector in
             self.allocated.iter().filter_map(|claim| claim.allocation.as_ref()?.node_selector.as_ref())
         {
-            sieve.keep(&self.state.nodes.matching_any(selector), Reason::ClaimUnavailable);
+            sieve.keep(&self.state.nodes.matching_any(selector), CLAIM_UNAVAILABLE);
         }
     }
 
@@ -172,9 +175,9 @@ impl Filter for Devices<'_> {
         let failure =
             if self.steps.get() > STEPS_PER_ATTEMPT { Some(Failure::TooLong) } else { self.failure(slot) };
         let reason = match failure {
-            Some(Failure::TooLong) => Some(Reason::DeviceSearchTooLong),
-            Some(_) => Some(Reason::CannotAllocate),
-            None => self.state.nodes.get(slot).is_some_and(is_stranded).then_some(Reason::ClaimUnavailable),
+            Some(Failure::TooLong) => Some(SEARCH_TOO_LONG),
+            Some(_) => Some(CANNOT_ALLOCATE),
+            None => self.state.nodes.get(slot).is_some_and(is_stranded).then_some(CLAIM_UNAVAILABLE),
         };
         reason.into_iter().collect()
     }
@@ -213,7 +216,7 @@ pub fn plan(state: &State, pod: &Pod, node: &Node, cache: &Cache) -> Result<Vec<
 
 /// A claim whose allocation kept the pod off a node, and that nobody else is using.
 pub fn stranding_claim<'a>(cycle: &Cycle<'a>, rejections: &[Rejection]) -> Option<&'a Arc<DeviceClaim>> {
-    let refused = rejections.iter().filter(|rejection| rejection.reason == Reason::ClaimUnavailable);
+    let refused = rejections.iter().filter(|rejection| rejection.reason == CLAIM_UNAVAILABLE);
     let nodes = || {
         refused
             .clone()

@@ -1,12 +1,13 @@
-//! One pod, one profile and one state.
+//! What a plugin may read during one attempt: one pod, one profile and one state.
 
 use std::cell::{OnceCell, RefCell};
 use std::time::Duration;
 
-use super::selection;
-use crate::config::{Plugin, Point, Profile};
+use super::{Point, Profile, selection};
 use crate::model::{AffinityTerm, Interned, Pod, SpreadConstraint};
 use crate::plugins::eviction_policy::EvictionPolicy;
+use crate::plugins::node_resources::Column;
+use crate::plugins::{Plugin, dynamic_resources, volume_binding};
 use crate::state::{Counts, NodeSet, PodIndex, State};
 
 /// Limits that trade memory for speed. None of them can change a decision.
@@ -14,12 +15,13 @@ use crate::state::{Counts, NodeSet, PodIndex, State};
 pub struct Tuning {
     /// Sizes of pod whose scores are kept. Each takes a little over two bytes for every node.
     pub max_columns: usize,
+    /// The memory for counts of the pods that each selector matches.
     pub tracker_bytes: usize,
     /// A pod whose selectors cost more than this to try on one placed pod gets no trackers.
     pub max_tracked_cost: usize,
     /// Past this many distinct raw scores, a plugin keeps one score for each node.
     pub max_cells: usize,
-    /// Slots left empty after each node.
+    /// Slots left empty after each node, so that a test can spread a few nodes as widely as a large cluster.
     pub slot_gap: usize,
 }
 
@@ -36,11 +38,12 @@ impl Default for Tuning {
 }
 
 impl Tuning {
-    /// Evicts constantly and spreads a few nodes over many chunks.
+    /// For tests: every cache overflows constantly, and a few nodes span many chunks.
     pub const TINY: Self =
         Self { max_columns: 2, tracker_bytes: 600, max_tracked_cost: 20, max_cells: 2, slot_gap: 150 };
 }
 
+/// How long one plugin took at one point, for the metrics.
 #[derive(Clone, Copy, Debug)]
 pub struct Timing {
     pub point: Point,
@@ -50,7 +53,7 @@ pub struct Timing {
 
 /// Times plugins on a clock that the caller supplies, or not at all.
 #[derive(Default)]
-pub struct Stopwatch {
+pub(crate) struct Stopwatch {
     pub clock: Option<fn() -> Duration>,
     pub timings: RefCell<Vec<Timing>>,
 }
@@ -65,6 +68,24 @@ impl Stopwatch {
     }
 }
 
+/// Answers about volumes and devices that outlive one pod. They belong to whoever is asking, never to the state.
+#[derive(Default)]
+pub(crate) struct SupplyCaches {
+    pub volumes: volume_binding::Cache,
+    pub devices: dynamic_resources::Cache,
+}
+
+/// What the judge lends to a [`Cycle`].
+pub(crate) struct Tools<'a> {
+    pub tuning: &'a Tuning,
+    pub policy: &'a dyn EvictionPolicy,
+    pub stopwatch: &'a Stopwatch,
+    pub column: &'a Column,
+    pub caches: &'a SupplyCaches,
+}
+
+/// One attempt to schedule one pod, which kube-scheduler calls a scheduling cycle. The state cannot change while
+/// it lasts. What several plugins need is worked out here, at most once.
 pub struct Cycle<'a> {
     pub state: &'a State,
     pub profile: &'a Profile,
@@ -73,6 +94,9 @@ pub struct Cycle<'a> {
     pub spread: &'a [SpreadConstraint],
     pub tuning: &'a Tuning,
     pub policy: &'a dyn EvictionPolicy,
+    /// Where the pod's requests fit, and the resource scores.
+    pub(crate) column: &'a Column,
+    pub(crate) caches: &'a SupplyCaches,
     stopwatch: &'a Stopwatch,
     admitted: OnceCell<NodeSet>,
     pod_index: Option<Box<PodIndex<'a>>>,
@@ -80,14 +104,12 @@ pub struct Cycle<'a> {
 }
 
 impl<'a> Cycle<'a> {
-    pub fn new(
+    pub(crate) fn new(
         state: &'a State,
         profile: &'a Profile,
         pod: &'a Pod,
         spread: &'a [SpreadConstraint],
-        tuning: &'a Tuning,
-        policy: &'a dyn EvictionPolicy,
-        stopwatch: &'a Stopwatch,
+        Tools { tuning, policy, stopwatch, column, caches }: Tools<'a>,
     ) -> Self {
         Self {
             state,
@@ -96,6 +118,8 @@ impl<'a> Cycle<'a> {
             spread,
             tuning,
             policy,
+            column,
+            caches,
             stopwatch,
             admitted: OnceCell::new(),
             pod_index: selection::index_for(state, pod, spread, tuning),
@@ -104,7 +128,7 @@ impl<'a> Cycle<'a> {
     }
 
     /// The nodes that the pod's selector and required node affinity admit.
-    pub fn admitted(&self) -> &NodeSet {
+    pub(crate) fn admitted(&self) -> &NodeSet {
         if !self.pod.node_affinity.restricts() {
             return self.state.nodes.live();
         }
@@ -117,11 +141,11 @@ impl<'a> Cycle<'a> {
     }
 
     /// The terms of placed pods that select the pod, with the pods that carry each.
-    pub fn covering_terms(&self) -> &[(Interned<AffinityTerm>, Counts)] {
+    pub(crate) fn covering_terms(&self) -> &[(Interned<AffinityTerm>, Counts)] {
         self.covering_terms.get_or_init(|| self.state.matches.terms_covering(self.pod))
     }
 
-    pub fn timed<T>(&self, point: Point, plugin: Plugin, work: impl FnOnce() -> T) -> T {
+    pub(crate) fn timed<T>(&self, point: Point, plugin: Plugin, work: impl FnOnce() -> T) -> T {
         self.stopwatch.timed(point, plugin, work)
     }
 }

@@ -1,4 +1,4 @@
-//! Why a node was refused, and the words that upstream uses for it.
+//! Why a node was refused. Each plugin defines its own reasons, in kube-scheduler's words.
 
 use std::borrow::Cow;
 
@@ -6,107 +6,80 @@ use smallvec::SmallVec;
 
 use crate::model::{Str, Taint};
 
+/// All the reasons that one filter has against one node. It is empty if the node passes.
 pub type Reasons = SmallVec<[Reason; 2]>;
 
+/// What a message says of taints that it does not name.
+pub(in crate::plugins) const UNNAMED_TAINTS: &str = "node(s) had untolerated taint(s)";
+
+/// Whether evicting pods from a node could remove a reason. Preemption looks only at nodes where it could remove all.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Eviction {
+    /// kube-scheduler's `Unschedulable`.
+    CanHelp,
+    /// kube-scheduler's `UnschedulableAndUnresolvable`.
+    CannotHelp,
+}
+
+/// One entry of a message such as `0/3 nodes are available: 3 Too many pods.`
+///
+/// A filter may refuse thousands of nodes for one pod, so a reason is cheap to make, and becomes text only later.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reason {
-    NotNamed,
-    Cordoned,
+    /// Words that never vary. Most reasons are constants of this kind, beside the filter that gives them.
+    Fixed(&'static str, Eviction),
+    /// Words that were put together for this pod, or that an extender sent.
+    Worded(Str, Eviction),
     /// The node's first taint that is not tolerated.
     Taint(Box<Taint>),
     /// Stands for taints of this key, when they have too many values to name.
     TaintKey(Str),
-    /// Stands for taints that have too many keys to name.
-    ManyTaints,
-    EnforcedAffinity,
-    NodeAffinity,
-    Ports,
-    TooManyPods,
-    Insufficient {
-        resource: Str,
-        exceeds_allocatable: bool,
-    },
-    DiskConflict,
-    ClaimInUse,
-    VolumeLimit,
-    VolumeAffinity,
-    NoVolumeToBind,
-    NoStorageSpace,
-    VolumeMissing,
-    VolumeZone,
-    SpreadLabelMissing,
-    Spread,
-    PodAffinity,
-    PodAntiAffinity,
-    ExistingAntiAffinity,
-    DeviceSearchTooLong,
-    CannotAllocate,
-    ClaimUnavailable,
-    Extender {
-        text: Str,
-        is_unresolvable: bool,
-    },
-    PreemptionUnhelpful,
-    NoVictims,
-    Budget(Str),
+    /// The node has too little of a resource free. Eviction can help unless even an empty node would be too small.
+    Insufficient { resource: Str, eviction: Eviction },
 }
 
 impl Reason {
-    /// Whether no eviction from the node could change it.
-    pub fn is_unresolvable(&self) -> bool {
-        use Reason::*;
+    pub fn eviction(&self) -> Eviction {
         match self {
-            Insufficient { exceeds_allocatable: is_so, .. } | Extender { is_unresolvable: is_so, .. } => {
-                *is_so
+            Self::Fixed(_, eviction) | Self::Worded(_, eviction) | Self::Insufficient { eviction, .. } => {
+                *eviction
             }
-            Ports | TooManyPods | DiskConflict | ClaimInUse | VolumeLimit => false,
-            Spread | PodAntiAffinity | ExistingAntiAffinity => false,
-            _ => true,
+            Self::Taint(_) | Self::TaintKey(_) => Eviction::CannotHelp,
         }
     }
 
-    pub fn text(&self, redacts_taints: bool) -> Cow<'static, str> {
-        Cow::Borrowed(match self {
-            Self::NotNamed => "node(s) didn't satisfy plugin(s) [NodeAffinity]",
-            Self::Cordoned => "node(s) were unschedulable",
-            Self::Taint(taint) if !redacts_taints => {
-                return format!("node(s) had untolerated taint {{{}: {}}}", taint.key, taint.value).into();
+    pub fn text(&self) -> Cow<'static, str> {
+        match self {
+            Self::Fixed(text, _) => Cow::Borrowed(text),
+            Self::Worded(text, _) => text.to_string().into(),
+            Self::Taint(taint) => {
+                format!("node(s) had untolerated taint {{{}: {}}}", taint.key, taint.value).into()
             }
-            Self::TaintKey(key) if !redacts_taints => {
-                return format!("node(s) had untolerated taint {{{key}: (various values)}}").into();
+            Self::TaintKey(key) => {
+                format!("node(s) had untolerated taint {{{key}: (various values)}}").into()
             }
-            Self::Taint(_) | Self::TaintKey(_) | Self::ManyTaints => "node(s) had untolerated taint(s)",
-            Self::EnforcedAffinity => "node(s) didn't match scheduler-enforced node affinity",
-            Self::NodeAffinity => "node(s) didn't match Pod's node affinity/selector",
-            Self::Ports => "node(s) didn't have free ports for the requested pod ports",
-            Self::TooManyPods => "Too many pods",
-            Self::Insufficient { resource, .. } => return format!("Insufficient {resource}").into(),
-            Self::DiskConflict => "node(s) had no available disk",
-            Self::ClaimInUse => {
-                "node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode already in-use by another pod"
-            }
-            Self::VolumeLimit => "node(s) exceed max volume count",
-            Self::VolumeAffinity => "node(s) didn't match PersistentVolume's node affinity",
-            Self::NoVolumeToBind => "node(s) didn't find available persistent volumes to bind",
-            Self::NoStorageSpace => "node(s) did not have enough free storage",
-            Self::VolumeMissing => {
-                "node(s) unavailable due to one or more pvc(s) bound to non-existent pv(s)"
-            }
-            Self::VolumeZone => "node(s) had no available volume zone",
-            Self::SpreadLabelMissing => {
-                "node(s) didn't match pod topology spread constraints (missing required label)"
-            }
-            Self::Spread => "node(s) didn't match pod topology spread constraints",
-            Self::PodAffinity => "node(s) didn't match pod affinity rules",
-            Self::PodAntiAffinity => "node(s) didn't match pod anti-affinity rules",
-            Self::ExistingAntiAffinity => "node(s) didn't satisfy existing pods anti-affinity rules",
-            Self::DeviceSearchTooLong => "timed out trying to allocate devices",
-            Self::CannotAllocate => "cannot allocate all claims",
-            Self::ClaimUnavailable => "resourceclaim not available on the node",
-            Self::Extender { text, .. } => return text.to_string().into(),
-            Self::PreemptionUnhelpful => "Preemption is not helpful for scheduling",
-            Self::NoVictims => "No preemption victims found for incoming pod",
-            Self::Budget(name) => return format!("node(s) would violate PodDisruptionBudget {name}").into(),
-        })
+            Self::Insufficient { resource, .. } => format!("Insufficient {resource}").into(),
+        }
+    }
+
+    /// The text for readers who may not know how nodes are tainted.
+    pub fn redacted_text(&self) -> Cow<'static, str> {
+        match self {
+            Self::Taint(_) | Self::TaintKey(_) => Cow::Borrowed(UNNAMED_TAINTS),
+            Self::Fixed(..) | Self::Worded(..) | Self::Insufficient { .. } => self.text(),
+        }
+    }
+
+    /// This reason if the node `fails`, and otherwise none.
+    #[inline]
+    pub fn when(self, fails: bool) -> Reasons {
+        if fails { self.into() } else { Reasons::new() }
+    }
+}
+
+impl From<Reason> for Reasons {
+    #[inline]
+    fn from(reason: Reason) -> Self {
+        smallvec::smallvec![reason]
     }
 }

@@ -5,6 +5,7 @@ use crate::state::{NodeSet, Slot, WORD};
 /// A plugin's score for each feasible node.
 #[derive(Clone, Debug)]
 pub enum Scores {
+    /// Every node has this score.
     Flat(i64),
     /// Distinct scores, each with its nodes. Together they hold every feasible node once.
     Levels(Vec<(i64, NodeSet)>),
@@ -24,8 +25,8 @@ impl Scores {
         }
     }
 
-    /// Adds nodes that were left out of the tally over `scored`.
-    pub fn with_zeros(self, scored: NodeSet, zeros: NodeSet) -> Self {
+    /// Gives 0 to the nodes of `zeros`, which were left out of a tally over `scored`.
+    pub(crate) fn with_zeros(self, scored: NodeSet, zeros: NodeSet) -> Self {
         if zeros.is_empty() {
             return self;
         }
@@ -45,14 +46,20 @@ fn merge_level(levels: &mut Vec<(i64, NodeSet)>, score: i64, nodes: NodeSet) {
     }
 }
 
+/// The sums so far, in the smallest form that holds them.
 enum Sums {
+    /// Every node has the same sum.
     Uniform(f64),
+    /// Each cell is a sum and the nodes that have it. An addition to only some of a cell's nodes splits it.
     Cells(Vec<(f64, NodeSet)>),
+    /// Indexed by slot.
     PerNode(Vec<f64>),
 }
 
-/// A raw score being summed. Floats hold every integer that a plugin can reach.
-pub struct Tally<'a> {
+/// Adds up a plugin's raw score for some nodes, a set at a time, and then scales it to [`Scores`].
+///
+/// The sums are floats because PodTopologySpread's are. They hold exactly every integer that a plugin can reach.
+pub(crate) struct Tally<'a> {
     nodes: &'a NodeSet,
     max_cells: usize,
     sums: Sums,
@@ -76,6 +83,7 @@ impl<'a> Tally<'a> {
         }
     }
 
+    /// Only the first `count` cells can hold nodes of `to`.
     fn add_to_cells(&mut self, count: usize, to: &NodeSet, amount: f64) {
         match &mut self.sums {
             Sums::Uniform(_) if !self.nodes.intersects(to) => {}

@@ -1,31 +1,46 @@
 //! Filtering every node at once.
 
 use super::{Reason, Reasons};
-use crate::config::Plugin;
+use crate::plugins::Plugin;
 use crate::state::{NodeSet, Slot, SlotSet};
 
+/// The nodes that one plugin refused for one reason.
 #[derive(Clone, Debug)]
 pub struct Rejection {
-    /// `None` for an extender.
-    pub plugin: Option<Plugin>,
+    pub plugin: Plugin,
     pub reason: Reason,
     pub nodes: NodeSet,
 }
 
-/// The nodes still in the running. Most pods fit somewhere, so reasons are recorded only on request.
+/// The nodes that are still in the running, as one filter after another takes some away.
+///
+/// Most pods fit somewhere, and then nobody asks why the other nodes were refused. So an attempt sifts without
+/// recording reasons, and sifts again to record them only if no node is left.
 pub struct Sieve {
     pub alive: NodeSet,
-    pub plugin: Option<Plugin>,
-    /// A failure on one node fails the whole attempt.
+    /// An error on one node fails the whole attempt.
     pub error: Option<String>,
+    /// The plugin whose turn it is.
+    plugin: Plugin,
+    /// `None` unless reasons are recorded.
     rejections: Option<Vec<Rejection>>,
     is_unfinished: bool,
 }
 
 impl Sieve {
-    pub fn new(nodes: NodeSet, is_recording: bool) -> Self {
-        let rejections = is_recording.then(Vec::new);
-        Self { alive: nodes, plugin: None, error: None, rejections, is_unfinished: false }
+    /// A sieve that keeps no reasons.
+    pub fn new(nodes: NodeSet) -> Self {
+        Self { alive: nodes, error: None, plugin: Plugin::ALL[0], rejections: None, is_unfinished: false }
+    }
+
+    /// A sieve that keeps the reasons for each node that is refused.
+    pub fn recording(nodes: NodeSet) -> Self {
+        Self { rejections: Some(Vec::new()), ..Self::new(nodes) }
+    }
+
+    /// From now on, reasons are recorded as this plugin's.
+    pub(crate) fn hand_to(&mut self, plugin: Plugin) {
+        self.plugin = plugin;
     }
 
     /// Whether a filter used up its slice of work before it had judged every node.
@@ -58,11 +73,13 @@ impl Sieve {
         }
     }
 
+    /// Removes these nodes.
     pub fn reject(&mut self, refused: &NodeSet, reason: Reason) {
         self.note(refused, reason);
         self.alive.subtract(refused);
     }
 
+    /// As [`reject`](Self::reject), for a set in the form in which the state keeps it.
     pub fn reject_stored(&mut self, refused: &SlotSet, reason: Reason) {
         if self.is_recording() {
             self.note(&refused.to_set(), reason);
@@ -70,6 +87,7 @@ impl Sieve {
         refused.remove_from(&mut self.alive);
     }
 
+    /// Removes every node but these.
     pub fn keep(&mut self, allowed: &NodeSet, reason: Reason) {
         if self.is_recording() {
             self.note(&self.alive.minus(allowed), reason);

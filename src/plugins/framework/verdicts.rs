@@ -9,15 +9,19 @@ use crate::state::{NodeSet, Slot, State};
 /// Each entry is two bits for each node.
 const MAX_SHAPES: usize = 256;
 
+/// The verdicts for one shape. A node in neither set has not been judged since it last changed.
 #[derive(Default)]
 struct Known {
+    /// How far into the log of changed supplies this is up to date.
     position: u64,
     passing: NodeSet,
     failing: NodeSet,
 }
 
+/// A cache of yes or no for each node, so that a pod's replicas judge only the nodes that have changed.
+///
 /// `Shape` is all that a verdict depends on, besides the node and its supplies.
-pub struct Verdicts<Shape>(RefCell<Map<Shape, Known>>);
+pub(crate) struct Verdicts<Shape>(RefCell<Map<Shape, Known>>);
 
 impl<Shape> Default for Verdicts<Shape> {
     fn default() -> Self {

@@ -1,8 +1,10 @@
 //! Required affinity and anti-affinity.
 
-use super::{WeightedPods, by_domain, by_key, is_known, merge_alike};
+use super::{
+    AFFINITY_UNMET, ANTI_AFFINITY_UNMET, REPELLED, WeightedPods, by_domain, by_key, is_known, merge_alike,
+};
 use crate::model::{AffinityTerm, HOSTNAME_LABEL, Pod, Set, Str, TermKind};
-use crate::plugins::{Cycle, Filter, Overlay, Prepared, Reason, Reasons, Selection, Sieve};
+use crate::plugins::{Cycle, Filter, Overlay, Prepared, Reasons, Selection, Sieve};
 use crate::state::{DomainCounts, NodeSet, Slot};
 
 /// The overlay's sum of pods that match all the pod's affinity terms.
@@ -17,7 +19,9 @@ struct Affinity<'a> {
     pods: Selection<'a>,
     /// For each of the terms' keys, those pods in each domain. It ends at a key that no node has.
     by_key: Vec<(&'a Str, DomainCounts<'a>)>,
+    /// The sum of `by_key`, in which a pod counts once for each key that its node has.
     total: i64,
+    /// The pod matches all its own terms, as the replicas of a group that keeps together do.
     matches_itself: bool,
 }
 
@@ -34,6 +38,7 @@ struct ExistingAntiAffinity<'a> {
     terms: i64,
 }
 
+/// The filter for a pod that has required terms, or that a placed pod's anti-affinity selects.
 struct Rules<'a> {
     cycle: &'a Cycle<'a>,
     affinity: Option<Affinity<'a>>,
@@ -98,7 +103,7 @@ fn existing_terms<'a>(cycle: &'a Cycle<'_>) -> Vec<WeightedPods<'a>> {
         .collect()
 }
 
-pub fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
+pub(super) fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
     let mut existing = existing_terms(cycle);
     let is_required = |kind| matches!(kind, TermKind::Affinity | TermKind::AntiAffinity);
     // Like upstream, this also skips the terms of nominated pods when no placed pod has one that applies.
@@ -174,15 +179,15 @@ impl Filter for Rules<'_> {
                 } else {
                     occupied([counts])
                 };
-                sieve.keep(&allowed, Reason::PodAffinity);
+                sieve.keep(&allowed, AFFINITY_UNMET);
             }
         }
         let avoided = || self.anti_affinity.iter().map(|rule| &rule.counts);
-        sieve.reject(&occupied(avoided()), Reason::PodAntiAffinity);
+        sieve.reject(&occupied(avoided()), ANTI_AFFINITY_UNMET);
         // Replicas avoid each other by the same term in both directions, and then those nodes are gone already.
         let existing = || self.existing.iter().map(|rule| &rule.counts);
         if !existing().all(|theirs| avoided().any(|own| own == theirs)) {
-            sieve.reject(&occupied(existing()), Reason::ExistingAntiAffinity);
+            sieve.reject(&occupied(existing()), REPELLED);
         }
     }
 
@@ -193,16 +198,16 @@ impl Filter for Rules<'_> {
                 .iter()
                 .any(|(_, counts)| affinity.is_unmet(counts, slot, overlay.sum(AFFINITY)))
         {
-            return [Reason::PodAffinity].into_iter().collect();
+            return AFFINITY_UNMET.into();
         }
         for (at, rule) in self.anti_affinity.iter().enumerate() {
             if rule.counts.at(slot).is_some_and(|pods| pods + overlay.sum(ANTI_AFFINITY + at) > 0) {
-                return [Reason::PodAntiAffinity].into_iter().collect();
+                return ANTI_AFFINITY_UNMET.into();
             }
         }
         let terms: i64 =
             self.existing.iter().map(|rule| rule.counts.at(slot).unwrap_or(0) * rule.terms).sum();
-        (terms + overlay.sum(EXISTING) > 0).then_some(Reason::ExistingAntiAffinity).into_iter().collect()
+        REPELLED.when(terms + overlay.sum(EXISTING) > 0)
     }
 
     fn sums(&self) -> Option<usize> {

@@ -3,15 +3,56 @@
 mod filter;
 mod score;
 
-pub use filter::prepare;
-pub use score::score;
-
 use std::collections::BTreeMap;
 
-use super::Cycle;
-use crate::model::{AffinityTerm, Str};
+use super::{Cycle, Declaration, Enabled, Eviction, Filtering, ObjectChange, Point, Reads, Reason, Scoring};
+use super::{Waiter, Wake};
+use crate::model::{AffinityTerm, Kind, Pod, Str, TermKind};
 use crate::state::{Counts, DomainCounts};
 
+pub(super) const PLUGIN: Declaration = Declaration {
+    name: "InterPodAffinity",
+    enabled: Enabled::ByDefault,
+    pre_enqueue: None,
+    filter: Some(Filtering {
+        pre_filter: None,
+        prepare: filter::prepare,
+        reads: Reads::Arrangement,
+        might_pass: None,
+    }),
+    score: Some(Scoring { default_weight: 2, score: score::score }),
+    other_points: &[Point::PreFilter, Point::PreScore],
+    wakes: &[
+        Wake::DomainsChanged,
+        Wake::PodLeft(departure_helps),
+        Wake::PodArrived(|waiter, arrived| selects(waiter, TermKind::Affinity, arrived)),
+        // Terms may select namespaces by their labels.
+        Wake::Object(&[Kind::Namespace], ObjectChange::always),
+    ],
+};
+
+// kube-scheduler does not evict to meet affinity, although a pod that is first of its group could gain by it.
+pub(crate) const AFFINITY_UNMET: Reason =
+    Reason::Fixed("node(s) didn't match pod affinity rules", Eviction::CannotHelp);
+pub(crate) const ANTI_AFFINITY_UNMET: Reason =
+    Reason::Fixed("node(s) didn't match pod anti-affinity rules", Eviction::CanHelp);
+const REPELLED: Reason =
+    Reason::Fixed("node(s) didn't satisfy existing pods anti-affinity rules", Eviction::CanHelp);
+
+/// Whether one of the waiting pod's terms of this kind selects the other pod.
+fn selects(waiter: &Waiter<'_>, kind: TermKind, other: &Pod) -> bool {
+    waiter.pod_affinity().of_kind(kind).any(|term| waiter.state.matches.covers(&term.when_incoming, other))
+}
+
+fn departure_helps(waiter: &Waiter<'_>, gone: &Pod) -> bool {
+    let may_have_repelled = gone.pod_affinity.of_kind(TermKind::AntiAffinity).next().is_some();
+    // When the last of a group has gone, the next is the first again, and may go anywhere.
+    may_have_repelled
+        || selects(waiter, TermKind::AntiAffinity, gone)
+        || selects(waiter, TermKind::Affinity, gone)
+}
+
+/// Adds up the pods in each domain of the label `key`.
 fn by_domain<'a>(cycle: &Cycle<'a>, key: &str, pods: &Counts) -> DomainCounts<'a> {
     cycle.state.nodes.topology(key).sum_loosely(pods, cycle.state.nodes.len())
 }

@@ -37,7 +37,9 @@ fn own_preferences<'a>(cycle: &Cycle<'a>) -> Vec<WeightedPods<'a>> {
     pulls
 }
 
-pub fn score(cycle: &Cycle<'_>, feasible: &NodeSet) -> Option<Scores> {
+/// Each term adds its weight to every node in the domain of each pod that it selects. The sums are then spread from
+/// 0 to 100.
+pub(super) fn score(cycle: &Cycle<'_>, feasible: &NodeSet) -> Option<Scores> {
     let args = &cycle.profile.args;
     let has_preferences = cycle.pod.pod_affinity.terms.iter().any(|term| preferred_weight(term).is_some());
     if !has_preferences && args.ignores_existing_preferences {

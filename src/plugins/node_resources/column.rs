@@ -6,10 +6,10 @@ use smallvec::SmallVec;
 use super::Needs;
 use super::kernel::{Batch, Weights, Word, score_batch};
 use super::scorer::{BalanceRule, Scorer};
-use crate::config::{Plugin, Profile};
+
 use crate::model::{Demand, Interned, Map};
-use crate::plugins::Cycle;
-use crate::state::{NodeSet, Nodes, Slot, WORD, bits, vectorised};
+use crate::plugins::{Plugin, Profile, Tuning};
+use crate::state::{NodeSet, Nodes, Slot, State, WORD, bits, vectorised};
 
 /// Words under one entry of the top level of maxima.
 const BLOCK: usize = 64;
@@ -31,7 +31,7 @@ static LANE_MASKS: [[i16; 8]; 256] = {
 ///
 /// The maxima of each word of 64 nodes, and of each block of 64 words, let a search skip most of the cluster.
 #[derive(Default)]
-pub struct Column {
+pub(crate) struct Column {
     /// How far into the log of changed nodes it is up to date. `None` if it must be rebuilt.
     position: Option<u64>,
     /// The cluster's release decides this, and may change while the column is kept.
@@ -98,10 +98,11 @@ fn highest_among(scores: &[i16; WORD], nodes: u64) -> i16 {
     highest(&best)
 }
 
-/// The two plugins' weights in lowest terms, and their common factor.
+/// The two plugins' weights in lowest terms, and their common factor, which is 0 if a sum might not fit in an `i16`.
 fn reduced_weights(profile: &Profile) -> (Weights, i64) {
     let weights =
         [Plugin::NodeResourcesFit, Plugin::NodeResourcesBalancedAllocation].map(|p| profile.weight(p));
+    // Euclid's algorithm.
     let [mut unit, mut rest] = weights.map(i64::abs);
     while rest != 0 {
         (unit, rest) = (rest, unit % rest);
@@ -138,10 +139,13 @@ impl Column {
                 }
                 if self.word_max[word] > best && nodes.word(word) != 0 {
                     let score = highest_among(&self.scores[word], nodes.word(word));
-                    (best, best_word) = if score > best { (score, Some(word)) } else { (best, best_word) };
+                    if score > best {
+                        (best, best_word) = (score, Some(word));
+                    }
                 }
             }
         }
+        // Several nodes of the word may share the best score. Any one of them will do.
         let word = best_word?;
         let equal = self.scores[word]
             .iter()
@@ -192,6 +196,7 @@ impl Column {
                 for word in slots.iter().map(|slot| slot / WORD) {
                     self.word_max[word] = highest(&self.scores[word]);
                 }
+                // Each block is recomputed once. Those past the 64th have no bit here, and may be done again.
                 let mut done = 0u64;
                 for block in slots.iter().map(|slot| slot / WORD / BLOCK) {
                     let mark = 1u64.unbounded_shl(block as u32);
@@ -206,26 +211,35 @@ impl Column {
     }
 }
 
-/// Keyed by profile and demand.
+/// The columns that are kept, by the index of the profile and the size of the pod.
 #[derive(Default)]
-pub struct Columns(Map<(usize, Interned<Demand>), Column>);
+pub(crate) struct Columns(Map<(usize, Interned<Demand>), Column>);
 
 impl Columns {
-    /// The column for the cycle's pod, brought up to date. `index` is its profile's.
-    pub fn refresh(&mut self, cycle: &Cycle<'_>, index: usize) -> &Column {
-        let (nodes, profile, demand) = (&cycle.state.nodes, cycle.profile, &cycle.pod.demand);
+    /// Makes room for another column, and returns one whose memory it can reuse.
+    fn evict(&mut self) -> Option<Column> {
+        // Of a few, take the stalest. Strict LRU would miss every time on a rotation longer than the cache.
+        let (stalest, _) = self.0.iter().take(4).min_by_key(|(_, column)| column.position)?;
+        let column = self.0.remove(&stalest.clone())?;
+        Some(Column { position: None, ..column })
+    }
+
+    /// The column for pods of this size, brought up to date. `index` is the profile's.
+    pub fn refresh(
+        &mut self,
+        state: &State,
+        index: usize,
+        profile: &Profile,
+        demand: &Interned<Demand>,
+        tuning: &Tuning,
+    ) -> &Column {
+        let nodes = &state.nodes;
         let key = (index, demand.clone());
         let words = nodes.live().words().len();
-        let mut spare = None;
-        if self.0.len() >= cycle.tuning.max_columns && !self.0.contains_key(&key) {
-            // Of a few, evict the stalest. Strict LRU would miss every time on a rotation longer than the cache.
-            let stalest =
-                self.0.iter().take(4).min_by_key(|(_, column)| column.position).map(|(key, _)| key.clone());
-            spare =
-                stalest.and_then(|key| self.0.remove(&key)).map(|column| Column { position: None, ..column });
-        }
+        let is_full = self.0.len() >= tuning.max_columns && !self.0.contains_key(&key);
+        let spare = if is_full { self.evict() } else { None };
         let column = self.0.entry(key).or_insert_with(|| spare.unwrap_or_default());
-        let balance_rule = BalanceRule::of(&cycle.state.features);
+        let balance_rule = BalanceRule::of(&state.features);
         if column.balance_rule != balance_rule {
             (column.balance_rule, column.position) = (balance_rule, None);
         }

@@ -6,15 +6,19 @@ use smallvec::SmallVec;
 
 use super::Column;
 use super::kernel::{Batch, Word};
-use crate::config::{Plugin, Point, Profile};
-use crate::model::{Demand, PODS, Pod, format_amount};
-use crate::plugins::{Cycle, Filter, Overlay, Prepared, Reason, Reasons, Sieve};
+
+use crate::model::{Demand, Node, PODS, Pod, format_amount};
+use crate::plugins::{Cycle, Eviction, Filter, Overlay, Plugin, Point, Prepared, Profile, Reason, Reasons};
+use crate::plugins::{Sieve, Waiter};
 use crate::state::{Account, Ledger, NodeSet, Slot, WORD, vectorised};
+
+pub(crate) const TOO_MANY_PODS: Reason = Reason::Fixed("Too many pods", Eviction::CanHelp);
 
 /// Any one resource that no node offers rules out every node. A pod can request thousands, and each
 /// would be weighed on every node, so only this many are kept to be named in its message.
 const MAX_UNKNOWN_RESOURCES: usize = 32;
 
+/// How much of one resource a pod needs, beside every node's totals of it.
 pub struct Need<'a> {
     pub name: &'a str,
     pub amount: i64,
@@ -35,6 +39,7 @@ impl Need<'_> {
         self.account.allocatable[slot] - self.account.requested[slot]
     }
 
+    /// The nodes of a batch for which `test(allocatable, requested)` holds, one bit for each.
     #[inline(always)]
     fn mask(&self, batch: impl Batch, test: impl Fn(i64, i64) -> bool) -> u64 {
         let (allocatable, requested) =
@@ -53,10 +58,10 @@ impl Need<'_> {
         self.mask(batch, |allocatable, requested| falls_short(self.amount, allocatable, requested))
     }
 
-    fn reason(&self, exceeds_allocatable: bool) -> Reason {
+    fn reason(&self, eviction: Eviction) -> Reason {
         match self.name {
-            PODS => Reason::TooManyPods,
-            name => Reason::Insufficient { resource: name.into(), exceeds_allocatable },
+            PODS => TOO_MANY_PODS,
+            name => Reason::Insufficient { resource: name.into(), eviction },
         }
     }
 }
@@ -90,49 +95,65 @@ impl<'a> Needs<'a> {
     }
 }
 
+pub(super) fn might_pass(waiter: &Waiter<'_>, slot: Slot, _: &Node) -> bool {
+    let needs = Needs::new(waiter.state.nodes.ledger(), waiter.profile, waiter.demand());
+    let fits_when_empty = || needs.0.iter().all(|need| need.amount <= need.account.allocatable[slot]);
+    needs.are_met(slot) || (fits_when_empty() && waiter.would_try_when_full(slot))
+}
+
+/// The filter. The overlay keeps one sum for each need.
 struct Fit<'a> {
     needs: Needs<'a>,
     column: &'a Column,
 }
 
-pub fn prepare<'a>(cycle: &Cycle<'a>, column: &'a Column) -> Prepared<'a> {
-    Some(Box::new(Fit {
-        needs: Needs::new(cycle.state.nodes.ledger(), cycle.profile, &cycle.pod.demand),
-        column,
-    }))
+pub(super) fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
+    let needs = Needs::new(cycle.state.nodes.ledger(), cycle.profile, &cycle.pod.demand);
+    Some(Box::new(Fit { needs, column: cycle.column }))
+}
+
+/// The column knows which nodes fall short, but not of what. This finds those that fall short of one need.
+fn note_shortage(need: &Need<'_>, sieve: &mut Sieve) {
+    let words = sieve.alive.words().len();
+    let (mut too_full, mut too_small) = (vec![0; words], vec![0; words]);
+    vectorised(
+        #[inline(always)]
+        || {
+            for word in (0..words).filter(|word| sieve.alive.word(*word) != 0) {
+                too_small[word] = need.mask(Word(word), |allocatable, _| need.amount > allocatable);
+                too_full[word] = need.unmet(Word(word)) & !too_small[word];
+            }
+        },
+    );
+    sieve.note(&NodeSet::from_words(too_full), need.reason(Eviction::CanHelp));
+    sieve.note(&NodeSet::from_words(too_small), need.reason(Eviction::CannotHelp));
 }
 
 impl Filter for Fit<'_> {
     fn sift(&self, sieve: &mut Sieve) {
-        let is_recording = sieve.is_recording();
-        for need in self.needs.0.iter().filter(|_| is_recording) {
-            let words = sieve.alive.words().len();
-            let (mut short, mut too_small) = (vec![0; words], vec![0; words]);
-            vectorised(
-                #[inline(always)]
-                || {
-                    for word in (0..words).filter(|word| sieve.alive.word(*word) != 0) {
-                        too_small[word] = need.mask(Word(word), |allocatable, _| need.amount > allocatable);
-                        short[word] = need.unmet(Word(word)) & !too_small[word];
-                    }
-                },
-            );
-            sieve.note(&NodeSet::from_words(short), need.reason(false));
-            sieve.note(&NodeSet::from_words(too_small), need.reason(true));
+        if sieve.is_recording() {
+            for need in &self.needs.0 {
+                note_shortage(need, sieve);
+            }
         }
         sieve.alive.intersect(self.column.fitting());
     }
 
     fn judge(&self, slot: Slot, overlay: Overlay<'_>) -> Reasons {
-        let unmet = self.needs.0.iter().enumerate().filter_map(|(at, need)| {
-            let (allocatable, requested) = (need.account.allocatable[slot], need.account.requested[slot]);
+        let mut reasons = Reasons::new();
+        for (at, need) in self.needs.0.iter().enumerate() {
+            let (allocatable, mut requested) = (need.account.allocatable[slot], need.account.requested[slot]);
             // An overflowed total cannot be reduced, so the node stays full.
-            let requested =
-                if requested == i64::MAX { requested } else { requested.saturating_add(overlay.sum(at)) };
-            falls_short(need.amount, allocatable, requested.max(0))
-                .then(|| need.reason(need.amount > allocatable))
-        });
-        unmet.collect()
+            if requested != i64::MAX {
+                requested = requested.saturating_add(overlay.sum(at)).max(0);
+            }
+            if falls_short(need.amount, allocatable, requested) {
+                let eviction =
+                    if need.amount > allocatable { Eviction::CannotHelp } else { Eviction::CanHelp };
+                reasons.push(need.reason(eviction));
+            }
+        }
+        reasons
     }
 
     fn sums(&self) -> Option<usize> {
@@ -141,6 +162,7 @@ impl Filter for Fit<'_> {
 
     fn weigh(&self, _: Slot, other: &Pod, add: &mut dyn FnMut(usize, i64)) {
         for (at, need) in self.needs.0.iter().enumerate() {
+            // The first need is for a place among the node's pods.
             add(at, if at == 0 { 1 } else { other.demand.requests.get(need.name) });
         }
     }

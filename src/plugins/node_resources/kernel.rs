@@ -7,7 +7,7 @@
 use std::borrow::Borrow;
 
 use super::scorer::{BalanceRule, Moment, Scorer, Term};
-use crate::config::Strategy;
+use crate::plugins::Strategy;
 use crate::state::{CowVec, Slot, WORD};
 
 const EXACT_BITS: u32 = 45;
@@ -182,7 +182,7 @@ fn total(weights: Weights, fit_sum: f64, fit_divisor: f64, balanced: f64) -> i16
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::FitArgs;
+    use crate::plugins::FitArgs;
     use crate::state::vectorised;
 
     const NODES: usize = 2 * WORD;
@@ -244,8 +244,8 @@ mod tests {
         for _ in 0..1500 {
             let bits = [3, 7, 20, 36, 44, 45, 46, 53, 62][random.usize(..9)];
             let resources: Vec<_> = (0..4).map(|_| Amounts::random(&mut random, bits)).collect();
-            let mut args = FitArgs::default();
-            args.strategy = if random.bool() { Strategy::LeastAllocated } else { Strategy::MostAllocated };
+            let strategy = if random.bool() { Strategy::LeastAllocated } else { Strategy::MostAllocated };
+            let args = FitArgs { strategy, ..FitArgs::default() };
             let scorer = Scorer {
                 args: &args,
                 fit: resources[..random.usize(..=4)].iter().map(Amounts::term).collect(),

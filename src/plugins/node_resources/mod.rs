@@ -5,20 +5,56 @@ mod fit;
 mod kernel;
 mod scorer;
 
-pub use column::{Column, Columns};
+pub(crate) use column::{Column, Columns};
 pub use fit::Needs;
-pub(super) use fit::prepare;
+#[cfg(test)]
+pub(crate) use fit::TOO_MANY_PODS;
 
-use super::{Cycle, Scores};
-use crate::config::Plugin;
+use super::{Cycle, Declaration, Enabled, Filtering, Point, Reads, Scores, Scoring, Wake};
 use crate::state::NodeSet;
 use scorer::{BalanceRule, Scorer};
 
-/// One plugin's scores, node by node. Scheduling reads the column instead.
-pub(super) fn score(plugin: Plugin, cycle: &Cycle<'_>, feasible: &NodeSet) -> Option<Scores> {
+pub(super) const FIT: Declaration = Declaration {
+    name: "NodeResourcesFit",
+    enabled: Enabled::ByDefault,
+    pre_enqueue: None,
+    filter: Some(Filtering {
+        pre_filter: None,
+        prepare: fit::prepare,
+        reads: Reads::OwnNode,
+        might_pass: Some(fit::might_pass),
+    }),
+    score: Some(Scoring { default_weight: 1, score: fit_scores }),
+    other_points: &[Point::PreFilter, Point::PreScore],
+    wakes: &[Wake::RoomFreed],
+};
+
+pub(super) const BALANCED_ALLOCATION: Declaration = Declaration {
+    name: "NodeResourcesBalancedAllocation",
+    enabled: Enabled::ByDefault,
+    pre_enqueue: None,
+    filter: None,
+    score: Some(Scoring { default_weight: 1, score: balance_scores }),
+    other_points: &[Point::PreScore],
+    wakes: &[],
+};
+
+// These score node by node, for `explain`. Scheduling reads the column instead, unless the weights are too large for it.
+
+fn scorer<'a>(cycle: &Cycle<'a>) -> Scorer<'a> {
     let rule = BalanceRule::of(&cycle.state.features);
-    let scorer = Scorer::new(cycle.state.nodes.ledger(), cycle.profile, &cycle.pod.demand, rule);
-    let is_fit = plugin == Plugin::NodeResourcesFit;
-    let of = |slot| (slot, if is_fit { scorer.fit(slot) } else { scorer.balanced(slot) });
-    (is_fit || !scorer.balanced.is_empty()).then(|| Scores::from_nodes(feasible.iter().map(of)))
+    Scorer::new(cycle.state.nodes.ledger(), cycle.profile, &cycle.pod.demand, rule)
+}
+
+fn fit_scores(cycle: &Cycle<'_>, feasible: &NodeSet) -> Option<Scores> {
+    let scorer = scorer(cycle);
+    Some(Scores::from_nodes(feasible.iter().map(|slot| (slot, scorer.fit(slot)))))
+}
+
+fn balance_scores(cycle: &Cycle<'_>, feasible: &NodeSet) -> Option<Scores> {
+    let scorer = scorer(cycle);
+    if scorer.balanced.is_empty() {
+        return None;
+    }
+    Some(Scores::from_nodes(feasible.iter().map(|slot| (slot, scorer.balanced(slot)))))
 }

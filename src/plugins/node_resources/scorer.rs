@@ -2,8 +2,8 @@
 
 use smallvec::SmallVec;
 
-use crate::config::{FitArgs, Profile, Strategy};
 use crate::model::{CPU, Demand, EPHEMERAL_STORAGE, Features, MEMORY, Release};
+use crate::plugins::{FitArgs, Profile, ScoredResource, Strategy};
 use crate::state::{CowVec, Ledger, Slot};
 
 /// One resource that a score weighs: what each node has of it, and what the pod asks.
@@ -81,18 +81,6 @@ pub(in crate::plugins) fn percent(part: i64, whole: i64) -> i64 {
     }
 }
 
-/// Reads a score off the straight lines between the points of `shape`, which is level beyond both ends.
-pub(in crate::plugins) fn on_shape(shape: &[(i64, i64)], utilization: i64) -> i64 {
-    match shape.iter().position(|(at, _)| utilization <= *at) {
-        Some(0) => shape[0].1,
-        Some(next) => {
-            let ((left, left_score), (right, right_score)) = (shape[next - 1], shape[next]);
-            left_score + (right_score - left_score) * (utilization - left) / (right - left)
-        }
-        None => shape.last().map_or(0, |(_, score)| *score),
-    }
-}
-
 /// An extended resource is scored only for pods that ask for it.
 fn is_scored(resource: &str, request: i64) -> bool {
     request > 0 || matches!(resource, CPU | MEMORY | EPHEMERAL_STORAGE)
@@ -101,7 +89,7 @@ fn is_scored(resource: &str, request: i64) -> bool {
 impl<'a> Scorer<'a> {
     pub fn new(ledger: &'a Ledger, profile: &'a Profile, demand: &Demand, balance_rule: BalanceRule) -> Self {
         let mut fit = SmallVec::new();
-        for (name, weight) in &profile.args.fit.resources {
+        for ScoredResource { name, weight } in &profile.args.fit.resources {
             let (account, request) = (ledger.account(name), demand.scored_incoming.get(name));
             // This score assumes a small request of CPU and memory for each container that states none.
             let used = match name.as_str() {
@@ -136,7 +124,7 @@ impl<'a> Scorer<'a> {
             let score = match self.args.strategy {
                 Strategy::LeastAllocated => percent(allocatable - used, allocatable),
                 Strategy::MostAllocated => percent(used, allocatable),
-                Strategy::RequestedToCapacityRatio => on_shape(&self.args.shape, percent(used, allocatable)),
+                Strategy::RequestedToCapacityRatio => self.args.shape.score(percent(used, allocatable)),
             };
             sum += score * term.weight;
             // Under a shape, upstream leaves a resource that scores 0 out of the mean, and rounds to nearest.

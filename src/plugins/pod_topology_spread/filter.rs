@@ -1,47 +1,90 @@
 //! The `DoNotSchedule` constraints.
 
-use super::{counted_nodes, counts_of, of_kind, selection, with_all_keys};
+use super::{LABEL_MISSING, SKEWED, counted_nodes, counts_of, hard_constraints, selection, with_all_keys};
 use crate::model::{HOSTNAME_LABEL, Pod, SpreadConstraint};
 use crate::plugins::{Cycle, Filter, Overlay, Prepared, Reason, Reasons, Selection, Sieve};
 use crate::state::{DomainCounts, NodeSet, Slot};
 
+/// One constraint, with the counts that it compares.
 struct Rule<'a> {
     constraint: &'a SpreadConstraint,
+    /// The pods that it counts, if any.
     pods: Option<Selection<'a>>,
+    /// The nodes whose pods it counts.
     compared: NodeSet,
     counts: DomainCounts<'a>,
-    /// The two lowest counts: an overlay changes one domain, so the lowest of the rest is among them.
+    /// The two lowest counts. An overlay changes one domain, so the lowest of the rest is among them.
     lowest: [i64; 2],
+    /// With fewer domains than `minDomains`, the lowest count is taken to be 0.
     has_enough_domains: bool,
+    /// The incoming pod matches the constraint's selector.
     counts_self: bool,
 }
 
-impl Rule<'_> {
+/// The two lowest counts among `domains` domains, of which `counts` knows only those that are occupied.
+fn two_lowest(counts: &DomainCounts<'_>, domains: usize) -> [i64; 2] {
+    let mut histogram = counts.histogram();
+    let occupied: usize = histogram.iter().map(|(_, times)| times).sum();
+    histogram.push((0, domains - occupied));
+    let [mut lowest, mut second] = [i64::MAX; 2];
+    for (count, times) in histogram {
+        for _ in 0..times.min(2) {
+            second = second.min(lowest.max(count));
+            lowest = lowest.min(count);
+        }
+    }
+    [lowest, second]
+}
+
+impl<'a> Rule<'a> {
+    /// `labelled` holds the nodes that have the keys of all the pod's hard constraints.
+    fn new(cycle: &'a Cycle<'a>, constraint: &'a SpreadConstraint, labelled: NodeSet) -> Self {
+        let compared = counted_nodes(cycle, constraint, labelled);
+        let pods = selection(cycle, constraint);
+        let topology = cycle.state.nodes.topology(&constraint.topology_key);
+        let counts = topology.sum(&counts_of(pods.as_ref()), Some(&compared));
+        let domains = topology.domains_among(&compared);
+        Self {
+            constraint,
+            pods,
+            compared,
+            lowest: two_lowest(&counts, domains),
+            counts,
+            has_enough_domains: domains >= constraint.min_domains.max(1),
+            counts_self: cycle.state.matches.covers(&constraint.pods, cycle.pod),
+        }
+    }
+
     /// The skew if the pod joined a domain with `count` pods, after an overlay has added `shift` to it.
     fn skew(&self, count: i64, shift: i64) -> i64 {
-        let lowest = match shift {
-            _ if !self.has_enough_domains => 0,
-            0 => self.lowest[0],
-            _ => self.lowest[usize::from(count == self.lowest[0])].min(count + shift),
+        let [lowest, second] = self.lowest;
+        let emptiest = if !self.has_enough_domains {
+            0
+        } else if shift == 0 {
+            lowest
+        } else {
+            let emptiest_other = if count == lowest { second } else { lowest };
+            emptiest_other.min(count + shift)
         };
-        count + shift + i64::from(self.counts_self) - lowest
+        count + shift + i64::from(self.counts_self) - emptiest
     }
 
     fn reason(&self, slot: Slot, shift: i64) -> Option<Reason> {
         match self.counts.at(slot) {
-            None => Some(Reason::SpreadLabelMissing),
-            Some(count) => (self.skew(count, shift) > self.constraint.max_skew).then_some(Reason::Spread),
+            None => Some(LABEL_MISSING),
+            Some(count) => (self.skew(count, shift) > self.constraint.max_skew).then_some(SKEWED),
         }
     }
 }
 
+/// The filter for a pod that has hard constraints. The overlay keeps one sum for each.
 struct Spread<'a> {
     cycle: &'a Cycle<'a>,
     rules: Vec<Rule<'a>>,
 }
 
-pub fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
-    let mut constraints = of_kind(cycle, true);
+pub(super) fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
+    let mut constraints = hard_constraints(cycle);
     constraints.first()?;
     // A key that no node has refuses every node that gets that far, so later constraints never speak.
     // The API server allows one constraint for each key, so few are left.
@@ -50,23 +93,13 @@ pub fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
         constraints.truncate(at + 1);
     }
     let labelled = with_all_keys(cycle, &constraints, cycle.state.nodes.live());
-    let rule = |(constraint, labelled): (&'a SpreadConstraint, NodeSet)| {
-        let compared = counted_nodes(cycle, constraint, labelled);
-        let pods = selection(cycle, constraint);
-        let topology = cycle.state.nodes.topology(&constraint.topology_key);
-        let counts = topology.sum(&counts_of(pods.as_ref()), Some(&compared));
-        let domains = topology.domains_among(&compared);
-        let mut histogram = counts.histogram();
-        histogram.push((0, domains - histogram.iter().map(|(_, occupied)| occupied).sum::<usize>()));
-        let candidates =
-            histogram.iter().flat_map(|(count, times)| std::iter::repeat_n(*count, 2.min(*times)));
-        let lowest = candidates.fold([i64::MAX; 2], |[a, b], n| [a.min(n), b.min(a.max(n))]);
-        let counts_self = cycle.state.matches.covers(&constraint.pods, cycle.pod);
-        let has_enough_domains = domains >= constraint.min_domains.max(1);
-        Rule { constraint, pods, compared, counts, lowest, has_enough_domains, counts_self }
-    };
+    // The last constraint, which is usually the only one, takes the set without a copy.
     let copies = std::iter::repeat_n(labelled, constraints.len());
-    let rules = constraints.into_iter().zip(copies).map(rule).collect();
+    let rules = constraints
+        .into_iter()
+        .zip(copies)
+        .map(|(each, labelled)| Rule::new(cycle, each, labelled))
+        .collect();
     Some(Box::new(Spread { cycle, rules }))
 }
 
@@ -75,13 +108,13 @@ impl Filter for Spread<'_> {
         for rule in &self.rules {
             let labelled = rule.counts.topology.labelled();
             if labelled.len() < self.cycle.state.nodes.len() {
-                sieve.keep(&labelled.to_set(), Reason::SpreadLabelMissing);
+                sieve.keep(&labelled.to_set(), LABEL_MISSING);
             }
             // An empty domain always passes, since maxSkew is at least 1.
             let mut skewed = NodeSet::default();
             let most = rule.constraint.max_skew.saturating_sub(rule.skew(0, 0));
             rule.counts.add_nodes_above(most.max(0), &mut skewed);
-            sieve.reject(&skewed, Reason::Spread);
+            sieve.reject(&skewed, SKEWED);
         }
     }
 
@@ -118,7 +151,7 @@ impl Filter for Spread<'_> {
     fn details(&self, slot: Slot) -> Vec<String> {
         let Some(node) = self.cycle.state.nodes.get(slot) else { return Vec::new() };
         let mut details = Vec::new();
-        for (at, constraint) in of_kind(self.cycle, true).into_iter().enumerate() {
+        for (at, constraint) in hard_constraints(self.cycle).into_iter().enumerate() {
             let SpreadConstraint { topology_key: key, max_skew, .. } = constraint;
             let Some(value) = node.labels.get(key) else {
                 details.push(format!("lacks the label {key} that the pod spreads over"));

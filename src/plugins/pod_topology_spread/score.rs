@@ -1,12 +1,14 @@
 //! The `ScheduleAnyway` constraints.
 
-use super::{counted_nodes, counts_of, of_kind, selection, with_all_keys};
+use super::{counted_nodes, counts_of, selection, soft_constraints, with_all_keys};
 use crate::model::HOSTNAME_LABEL;
 use crate::plugins::{Cycle, Scores, Tally};
 use crate::state::NodeSet;
 
-pub fn score(cycle: &Cycle<'_>, feasible: &NodeSet) -> Option<Scores> {
-    let constraints = of_kind(cycle, false);
+/// A node's raw score grows with the matching pods in its domains, and the lowest is best. Pods weigh more where
+/// there are more domains to choose from.
+pub(super) fn score(cycle: &Cycle<'_>, feasible: &NodeSet) -> Option<Scores> {
+    let constraints = soft_constraints(cycle);
     constraints.first()?;
     let nodes = &cycle.state.nodes;
     // The system defaults must also work on nodes without zone labels.

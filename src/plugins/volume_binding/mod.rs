@@ -5,15 +5,50 @@ mod provisioning;
 
 use std::sync::Arc;
 
-use super::{Cycle, Filter, Overlay, Prepared, Reason, Reasons, Sieve, Verdicts};
-use crate::model::{Map, Node, Pod, Set, Str, Volume, VolumeClaim, VolumeFlavor};
+use super::{
+    Cycle, Declaration, Enabled, Eviction, Filter, Filtering, ObjectChange, Overlay, Point, PreFilter,
+};
+use super::{Prepared, Reads, Reason, Reasons, Scoring, Sieve, Verdicts, Wake};
+use crate::model::{Kind, Map, Node, Pod, Set, Str, Volume, VolumeClaim, VolumeFlavor};
 use crate::state::{NodeSet, Slot, State, Storage};
 use matching::{Competitors, Shape, held_volume};
 use provisioning::{Provisionable, Size};
 
+pub(super) const PLUGIN: Declaration = Declaration {
+    name: "VolumeBinding",
+    enabled: Enabled::ByDefault,
+    pre_enqueue: None,
+    filter: Some(Filtering {
+        pre_filter: Some(PreFilter::Checks(pre_filter)),
+        prepare,
+        reads: Reads::Anything,
+        might_pass: None,
+    }),
+    score: Some(Scoring { default_weight: 1, score: |_, _| None }),
+    other_points: &[Point::PreScore, Point::Reserve, Point::PreBind],
+    wakes: &[
+        Wake::Object(CLAIM_KINDS, ObjectChange::concerns),
+        Wake::Object(&[Kind::CSIDriver, Kind::CSIStorageCapacity], ObjectChange::always),
+    ],
+};
+
+/// The kinds that decide which volume a claim has, or can get.
+pub(super) const CLAIM_KINDS: &[Kind] =
+    &[Kind::PersistentVolume, Kind::PersistentVolumeClaim, Kind::StorageClass];
+
+const OUT_OF_REACH: Reason =
+    Reason::Fixed("node(s) didn't match PersistentVolume's node affinity", Eviction::CannotHelp);
+const NO_VOLUME: Reason =
+    Reason::Fixed("node(s) didn't find available persistent volumes to bind", Eviction::CannotHelp);
+const NO_SPACE: Reason = Reason::Fixed("node(s) did not have enough free storage", Eviction::CannotHelp);
+const VOLUME_MISSING: Reason = Reason::Fixed(
+    "node(s) unavailable due to one or more pvc(s) bound to non-existent pv(s)",
+    Eviction::CannotHelp,
+);
+
 /// Answers about single nodes, which last until the node's volumes or storage capacity change.
 #[derive(Default)]
-pub struct Cache {
+pub(crate) struct Cache {
     /// Which nodes have a free volume for each of a list of claims.
     free_volumes: Verdicts<Vec<Shape>>,
     /// Which nodes have the space to provision a claim.
@@ -23,7 +58,9 @@ pub struct Cache {
 /// What must be written before the pod can be bound.
 #[derive(Clone, Debug, Default)]
 pub struct VolumePlan {
+    /// Claims that take an existing volume.
     pub bindings: Vec<(Arc<VolumeClaim>, Arc<Volume>)>,
+    /// Claims for which a volume is to be made.
     pub provisions: Vec<Arc<VolumeClaim>>,
 }
 
@@ -33,41 +70,46 @@ impl VolumePlan {
     }
 }
 
+/// Whether the claim gets its volume only once a node has been chosen.
 fn is_delayed(storage: &Storage, claim: &VolumeClaim) -> bool {
     claim.volume_name.is_none()
         && storage.classes.get(&claim.flavor.class).is_some_and(|class| class.waits_for_consumer)
 }
 
-pub(super) fn pre_filter(cycle: &Cycle<'_>) -> Result<(), String> {
+/// Every claim must exist and be usable. One that is not bound must be waiting for the scheduler's choice of node.
+fn pre_filter(cycle: &Cycle<'_>) -> Result<(), String> {
     let (pod, storage) = (cycle.pod, &cycle.state.storage);
     let mut has_immediate = false;
     for (key, is_ephemeral) in pod.volume_claims() {
         let name = &key.name;
-        return Err(match storage.claims.get(&key) {
-            None if is_ephemeral => {
+        let Some(claim) = storage.claims.get(&key) else {
+            return Err(if is_ephemeral {
                 format!(
                     "waiting for ephemeral volume controller to create the persistentvolumeclaim {name:?}"
                 )
-            }
-            None => format!("persistentvolumeclaim {name:?} not found"),
-            Some(claim) if claim.is_lost => {
-                let volume = claim.volume_name.as_deref().unwrap_or_default();
-                format!("persistentvolumeclaim {name:?} bound to non-existent persistentvolume {volume:?}")
-            }
-            Some(claim) if claim.is_deleting => format!("persistentvolumeclaim {name:?} is being deleted"),
-            Some(claim) if is_ephemeral && claim.controller_uid.as_ref() != Some(&pod.uid) => {
-                format!("PVC {key} was not created for pod {} (pod is not owner)", pod.key)
-            }
-            Some(claim) => {
-                has_immediate |= !claim.is_bound && !is_delayed(storage, claim);
-                continue;
-            }
-        });
+            } else {
+                format!("persistentvolumeclaim {name:?} not found")
+            });
+        };
+        if claim.is_lost {
+            let volume = claim.volume_name.as_deref().unwrap_or_default();
+            return Err(format!(
+                "persistentvolumeclaim {name:?} bound to non-existent persistentvolume {volume:?}"
+            ));
+        }
+        if claim.is_deleting {
+            return Err(format!("persistentvolumeclaim {name:?} is being deleted"));
+        }
+        if is_ephemeral && claim.controller_uid.as_ref() != Some(&pod.uid) {
+            return Err(format!("PVC {key} was not created for pod {} (pod is not owner)", pod.key));
+        }
+        has_immediate |= !claim.is_bound && !is_delayed(storage, claim);
     }
     if has_immediate { Err("pod has unbound immediate PersistentVolumeClaims".into()) } else { Ok(()) }
 }
 
-pub fn reaches(volume: &Volume, node: &Node) -> bool {
+/// Whether a pod on the node can use the volume.
+pub(crate) fn reaches(volume: &Volume, node: &Node) -> bool {
     volume.node_affinity.as_ref().is_none_or(|affinity| affinity.matches(node))
 }
 
@@ -157,7 +199,7 @@ impl<'a> Claims<'a> {
 }
 
 /// The writes that put the pod's claims on a node that has passed the filter.
-pub fn plan(state: &State, pod: &Pod, node: &Node) -> VolumePlan {
+pub(crate) fn plan(state: &State, pod: &Pod, node: &Node) -> VolumePlan {
     let claims = Claims::of(state, pod);
     let mut plan = VolumePlan::default();
     for (Unbound { claim, .. }, volume) in claims.unbound.iter().zip(claims.volumes_on(node)) {
@@ -169,6 +211,7 @@ pub fn plan(state: &State, pod: &Pod, node: &Node) -> VolumePlan {
     plan
 }
 
+/// The filter for a pod that has claims.
 struct Binding<'a> {
     claims: Claims<'a>,
     cache: &'a Cache,
@@ -176,8 +219,9 @@ struct Binding<'a> {
     provisionable: Vec<Provisionable>,
 }
 
-pub(super) fn prepare<'a>(cycle: &Cycle<'a>, cache: &'a Cache) -> Prepared<'a> {
+fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
     cycle.pod.volume_claims().next()?;
+    let cache = &cycle.caches.volumes;
     let claims = Claims::of(cycle.state, cycle.pod);
     let provisionable = claims
         .unbound
@@ -188,17 +232,19 @@ pub(super) fn prepare<'a>(cycle: &Cycle<'a>, cache: &'a Cache) -> Prepared<'a> {
 }
 
 impl Binding<'_> {
+    /// The first bound claim that the node cannot use, and why.
     fn judge_bound(&self, node: &Node) -> Option<(&VolumeClaim, Reason)> {
         self.claims.bound.iter().find_map(|claim| match self.claims.volume_of(claim) {
-            None => Some((&***claim, Reason::VolumeMissing)),
-            Some(volume) => (!reaches(volume, node)).then_some((&***claim, Reason::VolumeAffinity)),
+            None => Some((&***claim, VOLUME_MISSING)),
+            Some(volume) => (!reaches(volume, node)).then_some((&***claim, OUT_OF_REACH)),
         })
     }
 
+    /// The first unbound claim that can get no volume on the node, and why.
     fn judge_unbound(&self, slot: Slot, node: &Node) -> Option<(&VolumeClaim, Reason)> {
         for Unbound { claim, source } in &self.claims.unbound {
             if matches!(source, Source::Selected(chosen) if **chosen != node.name) {
-                return Some((claim, Reason::NoVolumeToBind));
+                return Some((claim, NO_VOLUME));
             }
         }
         for (at, volume) in self.claims.volumes_on(node).into_iter().enumerate() {
@@ -216,11 +262,11 @@ impl Binding<'_> {
         let mut passing = sieve.alive.clone();
         for claim in &self.claims.bound {
             let Some(volume) = self.claims.volume_of(claim) else {
-                sieve.note(&passing, Reason::VolumeMissing);
+                sieve.note(&passing, VOLUME_MISSING);
                 return NodeSet::default();
             };
             let refused = self.claims.out_of_reach(volume, &passing);
-            sieve.note(&refused, Reason::VolumeAffinity);
+            sieve.note(&refused, OUT_OF_REACH);
             passing.subtract(&refused);
         }
         passing
@@ -231,7 +277,7 @@ impl Binding<'_> {
         for unbound in &self.claims.unbound {
             if let Source::Selected(name) = unbound.source {
                 let chosen = self.claims.state.nodes.slot(name).into_iter().collect();
-                sieve.note(&nodes.minus(&chosen), Reason::NoVolumeToBind);
+                sieve.note(&nodes.minus(&chosen), NO_VOLUME);
                 nodes.intersect(&chosen);
             }
         }
@@ -245,8 +291,8 @@ impl Binding<'_> {
         }
         for (lacking, provisionable) in self.lacking_volumes(&doubtful).iter().zip(&self.provisionable) {
             let refused = lacking.and(&nodes).minus(&provisionable.roomy);
-            sieve.note(&refused.minus(&provisionable.allowed), Reason::NoVolumeToBind);
-            sieve.note(&refused.and(&provisionable.allowed), Reason::NoStorageSpace);
+            sieve.note(&refused.minus(&provisionable.allowed), NO_VOLUME);
+            sieve.note(&refused.and(&provisionable.allowed), NO_SPACE);
             nodes.subtract(&refused);
         }
         nodes
@@ -296,9 +342,9 @@ impl Filter for Binding<'_> {
 
     fn details(&self, slot: Slot) -> Vec<String> {
         let describe = |(claim, reason): (&VolumeClaim, Reason)| match reason {
-            Reason::VolumeMissing => format!("the volume of claim {} does not exist", claim.key),
-            Reason::VolumeAffinity => format!("cannot reach the volume of claim {}", claim.key),
-            Reason::NoStorageSpace => format!("has too little storage to provision claim {}", claim.key),
+            VOLUME_MISSING => format!("the volume of claim {} does not exist", claim.key),
+            OUT_OF_REACH => format!("cannot reach the volume of claim {}", claim.key),
+            NO_SPACE => format!("has too little storage to provision claim {}", claim.key),
             _ => format!("has no free volume for claim {}, and none can be provisioned", claim.key),
         };
         self.failures(slot).map(describe).collect()

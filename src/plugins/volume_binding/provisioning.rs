@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::{NO_SPACE, NO_VOLUME};
 use crate::model::{StorageCapacity, Str, VolumeClaim};
 use crate::plugins::{Reason, Verdicts};
 use crate::state::{NodeSet, Slot, State};
@@ -61,9 +62,9 @@ impl Provisionable {
     /// Why the claim cannot be provisioned on the node, if it cannot.
     pub fn refusal(&self, slot: Slot) -> Option<Reason> {
         if !self.allowed.contains(slot) {
-            Some(Reason::NoVolumeToBind)
+            Some(NO_VOLUME)
         } else if !self.roomy.contains(slot) {
-            Some(Reason::NoStorageSpace)
+            Some(NO_SPACE)
         } else {
             None
         }

@@ -63,7 +63,7 @@ fn details(filters: &Filters<'_>, slot: Slot) -> Vec<String> {
         let reasons = filter.judge(slot, Overlay::default());
         match Some(&reasons).filter(|reasons| !reasons.is_empty()).map(|_| filter.details(slot)) {
             Some(own) if !own.is_empty() => details.extend(own),
-            _ => details.extend(reasons.iter().map(|reason| reason.text(false).into_owned())),
+            _ => details.extend(reasons.iter().map(|reason| reason.text().into_owned())),
         }
     }
     if details.is_empty() {
@@ -81,7 +81,7 @@ pub(super) fn group(filters: &Filters<'_>, failing: &[Failing]) -> Vec<Group> {
         let name = filters.cycle.state.nodes.name(*slot).clone();
         let likeness = match failing.len() <= EXACT_GROUPS {
             true => details(filters, *slot),
-            false => reasons.iter().map(|reason| reason.text(false).into_owned()).collect(),
+            false => reasons.iter().map(|reason| reason.text().into_owned()).collect(),
         };
         let at = *positions.entry(likeness).or_insert(groups.len());
         match groups.get_mut(at) {

@@ -13,6 +13,9 @@ use crate::model::{
 use crate::plugins::node_resources::Needs;
 use crate::plugins::taint_toleration::repelling;
 use crate::plugins::{Filters, Reason};
+use crate::plugins::{
+    inter_pod_affinity, node_affinity, node_ports, node_unschedulable, pod_topology_spread,
+};
 use crate::simulate::cluster::NOW;
 use crate::simulate::what_if::{copy_of, set_cordon};
 
@@ -173,8 +176,8 @@ fn cures(filters: &Filters<'_>, slot: usize, node: &Arc<Node>, reason: &Reason) 
     let hard_spreads = || {
         pod.spread.iter().enumerate().filter(|(_, c)| c.is_hard).map(|(at, c)| (at, c.topology_key.clone()))
     };
-    match reason {
-        Reason::Cordoned => vec![vec![Edit::Uncordon(Arc::clone(node))]],
+    match *reason {
+        node_unschedulable::CORDONED => vec![vec![Edit::Uncordon(Arc::clone(node))]],
         // Tolerating a node's own troubles would only move the problem.
         Reason::Taint(..) => {
             let taints = repelling(&node.taints, &pod.tolerations).map(|(_, taint)| taint);
@@ -186,7 +189,7 @@ fn cures(filters: &Filters<'_>, slot: usize, node: &Arc<Node>, reason: &Reason) 
                     .collect(),
             ]
         }
-        Reason::NodeAffinity => {
+        node_affinity::MISMATCH => {
             let unmet = pod
                 .node_affinity
                 .selector
@@ -202,7 +205,7 @@ fn cures(filters: &Filters<'_>, slot: usize, node: &Arc<Node>, reason: &Reason) 
             let required = pod.node_affinity.required.as_ref().filter(|required| !required.matches(node));
             vec![correct.chain(required.map(|_| Edit::DropNodeAffinity)).collect()]
         }
-        Reason::Insufficient { resource, .. } => {
+        Reason::Insufficient { ref resource, .. } => {
             let needs = Needs::new(cycle.state.nodes.ledger(), cycle.profile, &pod.demand);
             let free = needs
                 .0
@@ -212,8 +215,8 @@ fn cures(filters: &Filters<'_>, slot: usize, node: &Arc<Node>, reason: &Reason) 
                 .filter(|free| *free > 0);
             free.map(|free| vec![Edit::Request(resource.clone(), free)]).into_iter().collect()
         }
-        Reason::Ports => vec![vec![Edit::DropHostPorts]],
-        Reason::Spread | Reason::SpreadLabelMissing => {
+        node_ports::TAKEN => vec![vec![Edit::DropHostPorts]],
+        pod_topology_spread::SKEWED | pod_topology_spread::LABEL_MISSING => {
             let edits: [fn(usize, Str) -> Edit; 3] =
                 [Edit::HonorTaints, Edit::DropMinDomains, Edit::SoftenSpread];
             let single = edits
@@ -221,11 +224,11 @@ fn cures(filters: &Filters<'_>, slot: usize, node: &Arc<Node>, reason: &Reason) 
                 .flat_map(|edit| hard_spreads().take(4).map(move |(at, key)| vec![edit(at, key)]));
             single.chain([hard_spreads().map(|(at, key)| Edit::SoftenSpread(at, key)).collect()]).collect()
         }
-        Reason::PodAffinity => vec![
+        inter_pod_affinity::AFFINITY_UNMET => vec![
             vec![Edit::Prefer(TermKind::Affinity)],
             vec![Edit::Prefer(TermKind::Affinity), Edit::Prefer(TermKind::AntiAffinity)],
         ],
-        Reason::PodAntiAffinity => vec![vec![Edit::Prefer(TermKind::AntiAffinity)]],
+        inter_pod_affinity::ANTI_AFFINITY_UNMET => vec![vec![Edit::Prefer(TermKind::AntiAffinity)]],
         _ => Vec::new(),
     }
 }

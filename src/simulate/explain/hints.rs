@@ -7,9 +7,9 @@ use crate::model::{
     DEFAULT_SCHEDULER, Effect, NOT_READY_TAINT, Operator, Pod, Str, Taint, TermKind, Toleration,
     TolerationOperator, UNREACHABLE_TAINT, could_mean, counted, did_you_mean, nearest,
 };
-use crate::plugins::pod_topology_spread::compared_nodes;
+use crate::plugins::Cycle;
+use crate::plugins::pod_topology_spread::{SKEWED, compared_nodes};
 use crate::plugins::taint_toleration::repelling;
-use crate::plugins::{Cycle, Reason};
 use crate::simulate::admission::DEFAULT_TOLERATION_SECONDS;
 use crate::state::NodeSet;
 
@@ -49,7 +49,7 @@ pub(super) fn find(cycle: &Cycle<'_>, feasible: &NodeSet, failing: &[Failing]) -
         hints.extend(too_many_replicas(cycle));
         hints.extend(misspelt_companion(cycle));
     }
-    if feasible.is_empty() && failing.iter().any(|node| node.reasons.contains(&Reason::Spread)) {
+    if feasible.is_empty() && failing.iter().any(|node| node.reasons.contains(&SKEWED)) {
         hints.extend(spread_held_back(cycle));
     }
     hints.dedup();

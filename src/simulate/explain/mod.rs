@@ -92,7 +92,7 @@ pub fn explain_pod(engine: &mut Engine, pod: &Pod, only: Option<&str>) -> Explan
     let mut proposals = Vec::new();
     // A PreFilter's refusal is in the message already, and leaves nothing to say about single nodes.
     let _ = engine.inspect(pod, |filters| {
-        let mut sieve = Sieve::new(filters.cycle.state.nodes.live().clone(), false);
+        let mut sieve = Sieve::new(filters.cycle.state.nodes.live().clone());
         filters.sift(&mut sieve);
         let ranked = rank(filters.cycle, &sieve.alive)
             .into_iter()

@@ -254,7 +254,7 @@ fn compare_live(ours: &Value, theirs: &Decision) -> Result<(), String> {
 
 fn compare_scores(engine: &mut Engine, pod: &Pod, node: &str, theirs: &Decision) -> Result<(), String> {
     let ranked = engine.inspect(pod, |filters| {
-        let mut sieve = Sieve::new(filters.cycle.state.nodes.live().clone(), false);
+        let mut sieve = Sieve::new(filters.cycle.state.nodes.live().clone());
         filters.sift(&mut sieve);
         rank(filters.cycle, &sieve.alive)
     })?;

@@ -55,7 +55,7 @@ fn cluster(case: &Case) -> Engine {
 /// The answer for a pod that fits. `chosen` is the node that the engine picked.
 fn placement(engine: &mut Engine, case: &Case, chosen: &str) -> Value {
     let ranked = engine.inspect(&decode_pod(&case.pod), |filters| {
-        let mut sieve = Sieve::new(filters.cycle.state.nodes.live().clone(), false);
+        let mut sieve = Sieve::new(filters.cycle.state.nodes.live().clone());
         filters.sift(&mut sieve);
         rank(filters.cycle, &sieve.alive)
     });

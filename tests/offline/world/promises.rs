@@ -231,7 +231,7 @@ impl World {
         for engine in [&mut engine.fork(), engine] {
             let _ = engine.inspect(&pod, |filters| {
                 let nodes = &filters.cycle.state.nodes;
-                let mut sieve = Sieve::new(nodes.live().clone(), true);
+                let mut sieve = Sieve::recording(nodes.live().clone());
                 filters.sift(&mut sieve);
                 let ranked =
                     rank(filters.cycle, &sieve.alive).into_iter().map(|ranked| (ranked.node, ranked.total));
