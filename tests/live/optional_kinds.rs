@@ -57,7 +57,7 @@ fn swap(version: &str) {
     plane.await_message("huge", "Insufficient cpu");
     until("the Events", || plane.events("Scheduled").len() == 2);
     let (release, warnings) = (&version[..4], warnings(&berth));
-    assert!(berth.log().contains(&format!("release={release}")), "{}", berth.log());
+    assert!(berth.log().contains(&format!("server={release}")), "{}", berth.log());
     // The built-in role gained VolumeAttachments in 1.32.
     assert_eq!(warnings.len(), usize::from(release < "1.32"), "{warnings:?}");
     assert!(warnings.iter().all(|line| line.contains("scheduling goes on without volumeattachments")));
