@@ -78,7 +78,7 @@ fn write_claims(engine: &mut Engine, placement: Placement) {
         engine.conclude(Outcome::Written(Object::VolumeClaim(Arc::new(bound))), NOW);
     }
     for plan in &placement.devices {
-        let allocation = plan.allocation.clone().map(|json| serde_json::from_value(json).unwrap());
+        let allocation = plan.allocation.clone();
         engine.conclude(
             Outcome::Written(Object::DeviceClaim(Arc::new(DeviceClaim {
                 allocation,

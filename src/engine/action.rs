@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Answer, PodStatus, Question};
+use super::{Answer, DeviceWait, PodStatus, Question};
 use crate::model::{DeviceClaim, Object, Pod, Str};
 use crate::plugins::dynamic_resources::DevicePlan;
 use crate::plugins::volume_binding::VolumePlan;
@@ -40,9 +40,14 @@ pub enum Action {
     Bind(Placement),
     /// The node no longer fits the pod, so a binding that has not been sent should fail instead.
     Recall(Arc<Pod>),
-    /// Take the pod out of its device claims' `reservedFor`.
+    /// Record that the pod waits for its devices to meet their binding conditions.
+    AwaitingDevices(Placement),
+    /// Count such a wait, which has now ended.
+    DevicesAwaited(DeviceWait),
+    /// Take the pod out of its device claims' `reservedFor`, and delete the claim that was made for it, if any.
     Release(Placement),
-    /// Clear a claim's allocation, because it ties the pod to nodes where the pod cannot run.
+    /// Clear a claim's allocation, because it ties the pod to nodes where the pod cannot run. A claim that
+    /// was made for the pod's extended resources is deleted instead.
     Deallocate { claim: Arc<DeviceClaim>, pod: Arc<Pod> },
     /// Write the pod's condition and nomination. It replaces any earlier one for the same pod.
     SetStatus { pod: Arc<Pod>, status: PodStatus },

@@ -107,9 +107,9 @@ impl Engine {
         let Some(slot) = slot.filter(|slot| self.state.nodes.live().contains(*slot)) else { return false };
         let Some(lifted) = self.state.lift(key) else { return false };
         let fits = self.judge.with_filters(&mut self.state, profile, &pod, |filters| {
-            filters.iter().all(|(plugin, filter)| {
-                plugin.reads(Reads::Arrangement) || filter.judge(slot, Default::default()).is_empty()
-            })
+            filters
+                .iter()
+                .all(|(plugin, filter)| plugin.reads(Reads::Arrangement) || filter.still_admits(slot))
         });
         self.state.put_back(lifted);
         fits == Ok(true)

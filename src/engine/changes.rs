@@ -63,6 +63,7 @@ impl Engine {
             Kind::PodDisruptionBudget => self.state.evictions.budget_changed(&key),
             Kind::PersistentVolume | Kind::PersistentVolumeClaim => self.preparations.check_soon(now),
             Kind::ResourceClaim => {
+                self.preparations.check_soon(now);
                 for pod in self.claim_users.get(&key).cloned().collect::<Vec<_>>() {
                     self.open_gate(&pod, "ResourceClaimUpdate");
                 }
@@ -79,12 +80,15 @@ impl Engine {
             Some(Object::Volume(volume)) => volume.claim.is_none(),
             Some(Object::VolumeClaim(_)) => false,
             _ if kind == Kind::ResourceClaim => {
-                let before = self.state.devices.claims().get(key).and_then(|claim| claim.allocation.as_ref());
+                let old = self.state.devices.claims().get(key);
+                let before = old.and_then(|claim| claim.allocation.as_ref());
                 let after = match new {
                     Some(Object::DeviceClaim(claim)) => claim.allocation.as_ref(),
                     _ => None,
                 };
-                before.is_some() && before != after
+                // No pod names a claim for extended resources, yet one may be waiting for it to go.
+                let is_awaited = new.is_none() && old.is_some_and(|claim| claim.is_for_extended_resources);
+                is_awaited || (before.is_some() && before != after)
             }
             _ => true,
         }

@@ -15,6 +15,7 @@ mod advice;
 mod attempt;
 mod binding;
 mod changes;
+mod device_wait;
 mod diagnosis;
 mod evicting;
 mod features;
@@ -40,6 +41,7 @@ use std::time::Duration;
 pub use action::{Action, Attempt, AttemptResult, Outcome, Placement};
 use advice::Advice;
 pub use advice::{Answer, NodeAdvice, PassedNode, Question, RefusedNode, VictimAdvice};
+pub use device_wait::{DeviceWait, WaitEnding};
 pub use diagnosis::Diagnosis;
 pub use judge::Verdict;
 pub use options::Options;
@@ -152,7 +154,7 @@ impl Engine {
             sieve.is_unfinished()
         };
         for _ in 0..MAX_SLICES {
-            if pod.device_claims.is_empty()
+            if (pod.device_claims.is_empty() && pod.extended_requests.is_none())
                 || !self.judge.with_filters(&mut self.state, profile, pod, pauses)?
             {
                 break;
@@ -165,7 +167,7 @@ impl Engine {
     pub fn tick(&mut self, now: Duration) {
         self.queue.tick(now);
         if self.preparations.next_check.is_some_and(|due| due <= now) {
-            self.check_awaited_volumes(now);
+            self.check_awaited(now);
         }
         if self.next_upkeep <= now {
             self.next_upkeep = now + UPKEEP_INTERVAL;

@@ -25,6 +25,8 @@ pub struct Options {
     pub tuning: Tuning,
     /// Times plugins for the metrics. It never sways a decision.
     pub stopwatch: Option<fn() -> Duration>,
+    /// Tells the age of an allocation. Without it, a wait for binding conditions is timed from its own start.
+    pub wall_clock: Option<fn() -> jiff::Timestamp>,
 }
 
 impl Default for Options {
@@ -39,6 +41,7 @@ impl Default for Options {
             max_parked: Duration::from_secs(300),
             tuning: Tuning::default(),
             stopwatch: None,
+            wall_clock: None,
         }
     }
 }

@@ -19,7 +19,7 @@ impl Engine {
         // An assumed pod may yet be recalled, so only bound pods count.
         let residents = nodes.residents(slot).iter().map(|resident| &resident.pod);
         let bound = residents.filter(|pod| pod.node_name.is_some());
-        for need in &Needs::new(nodes.ledger(), profile, &arrived.demand).0 {
+        for need in &Needs::new(&self.state, profile, &arrived.demand).0 {
             if need.free(slot) >= 0 {
                 continue;
             }

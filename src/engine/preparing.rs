@@ -1,19 +1,17 @@
-//! The time between placing a pod that has claims and binding it: first its claims are written, and then its
-//! volumes are bound or provisioned by other controllers. Upstream calls this PreBind.
+//! The time between placing a pod that has claims and binding it: first its claims are written, and then other
+//! controllers make its volumes and devices ready. Upstream calls this PreBind.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Deserialize;
-
+use super::device_wait::Readiness;
 use super::queue::Stage;
 use super::{Action, Engine, Placement};
-use crate::model::{Allocation, Key, Kind, Map, Pod, Str};
+use crate::model::{Key, Kind, Map, Pod, Str};
 use crate::plugins::{Audience, volume_binding};
 use crate::state::State;
 
-/// Changes to storage come in bursts, and one check after this delay serves a whole burst.
+/// Changes to claims come in bursts, and one check after this delay serves a whole burst.
 const CHECK_DELAY: Duration = Duration::from_millis(20);
 
 /// The placements that are being prepared.
@@ -22,13 +20,16 @@ pub(super) struct Preparations {
     /// By the pod's UID, oldest first. A pod has more than one only if a restore of etcd brought it back while
     /// the writes of its former life were under way.
     writing: Map<Str, VecDeque<Placement>>,
-    awaiting_volumes: Vec<AwaitingVolumes>,
+    waiting: Vec<Waiting>,
     pub next_check: Option<Duration>,
 }
 
-struct AwaitingVolumes {
+/// A placement whose claims have been written.
+struct Waiting {
     placement: Placement,
-    deadline: Duration,
+    volume_deadline: Duration,
+    /// When its wait for devices began. That follows the wait for volumes.
+    devices_since: Option<Duration>,
 }
 
 impl Preparations {
@@ -46,9 +47,9 @@ impl Preparations {
         oldest
     }
 
-    /// Something has changed that may end a wait for volumes.
+    /// Something has changed that may end a wait.
     pub fn check_soon(&mut self, now: Duration) {
-        if !self.awaiting_volumes.is_empty() {
+        if !self.waiting.is_empty() {
             self.check_by(now + CHECK_DELAY);
         }
     }
@@ -67,12 +68,8 @@ impl Placement {
         for claim in &self.volumes.provisions {
             state.storage.reserve_claim(claim.key.clone(), Some(self.node.clone()));
         }
-        for plan in &self.devices {
-            if let Some(allocation) =
-                plan.allocation.as_ref().and_then(|json| Allocation::deserialize(json).ok())
-            {
-                state.reserve_devices(plan.claim.key.clone(), Some(Arc::new(allocation)));
-            }
+        for plan in self.devices.iter().filter(|plan| plan.allocation.is_some()) {
+            state.reserve_devices(plan.claim.key.clone(), plan.allocation.clone());
         }
     }
 
@@ -92,6 +89,9 @@ impl Placement {
 impl Engine {
     pub(super) fn begin_preparing(&mut self, placement: Placement) {
         self.queue.take_out(&placement.pod.key, Stage::Preparing);
+        for plan in placement.devices.iter().filter(|plan| plan.creation.is_some()) {
+            self.unseen.begin_creating(&plan.claim.key);
+        }
         self.actions.push(Action::Prepare(placement.clone()));
         self.preparations.writing.entry(placement.pod.uid.clone()).or_default().push_back(placement);
     }
@@ -103,12 +103,14 @@ impl Engine {
         // If the writes failed, the devices are free for anyone.
         let audience = if result.is_err() { Audience::Everyone } else { Audience::UsersOfClaim };
         for plan in &placement.devices {
+            self.unseen.end_creating(&plan.claim.key);
             self.wake_for_object(Kind::ResourceClaim, &plan.claim.key, audience, now);
         }
         match result {
             Ok(()) => {
-                let deadline = now + self.config().profiles[placement.profile].args.volume_bind_timeout;
-                self.check_volumes(AwaitingVolumes { placement, deadline }, now);
+                let volume_deadline =
+                    now + self.config().profiles[placement.profile].args.volume_bind_timeout;
+                self.check(Waiting { placement, volume_deadline, devices_since: None }, now);
             }
             Err(cause) => {
                 self.wake_for_object(Kind::PersistentVolume, &Key::default(), audience, now);
@@ -117,36 +119,52 @@ impl Engine {
         }
     }
 
-    pub(super) fn check_awaited_volumes(&mut self, now: Duration) {
+    pub(super) fn check_awaited(&mut self, now: Duration) {
         self.preparations.next_check = None;
-        for waiting in std::mem::take(&mut self.preparations.awaiting_volumes) {
-            self.check_volumes(waiting, now);
+        for waiting in std::mem::take(&mut self.preparations.waiting) {
+            self.check(waiting, now);
         }
     }
 
-    /// Binds the pod if its volumes are ready, gives up if they never will be, and otherwise keeps waiting.
-    fn check_volumes(&mut self, waiting: AwaitingVolumes, now: Duration) {
-        let placement = &waiting.placement;
-        if !self.is_at(&placement.pod, placement.id, Stage::Preparing) {
-            return self.release_devices(placement);
+    /// Binds the pod if its volumes and devices are ready, gives up if they never will be, and otherwise keeps waiting.
+    fn check(&mut self, mut waiting: Waiting, now: Duration) {
+        if !self.is_at(&waiting.placement.pod, waiting.placement.id, Stage::Preparing) {
+            return self.release_devices(&waiting.placement);
         }
+        match self.next_deadline_of(&mut waiting, now) {
+            Ok(None) if self.still_fits(&waiting.placement.pod.key) => {
+                self.send_binding(waiting.placement, now)
+            }
+            Ok(None) => {
+                let cause = format!("node {:?} no longer fits the pod", waiting.placement.node);
+                self.fail_preparing(&waiting.placement, cause, now);
+            }
+            Ok(Some(deadline)) => {
+                self.preparations.check_by(deadline);
+                self.preparations.waiting.push(waiting);
+            }
+            Err(cause) => self.fail_preparing(&waiting.placement, cause, now),
+        }
+    }
+
+    /// `None` if there is nothing left to wait for.
+    fn next_deadline_of(&mut self, waiting: &mut Waiting, now: Duration) -> Result<Option<Duration>, String> {
         let failure =
             |cause: &str| format!("running PreBind plugin \"VolumeBinding\": binding volumes: {cause}");
-        match are_volumes_bound(&self.state, placement) {
-            Ok(true) if self.still_fits(&placement.pod.key) => self.send_binding(waiting.placement, now),
-            Ok(true) => {
-                self.fail_preparing(
-                    placement,
-                    format!("node {:?} no longer fits the pod", placement.node),
-                    now,
-                );
+        if !are_volumes_bound(&self.state, &waiting.placement).map_err(|cause| failure(&cause))? {
+            let deadline = waiting.volume_deadline;
+            return if now < deadline {
+                Ok(Some(deadline))
+            } else {
+                Err(failure("context deadline exceeded"))
+            };
+        }
+        match self.check_devices(&waiting.placement, &mut waiting.devices_since, now) {
+            Readiness::Ready => Ok(None),
+            Readiness::WaitingUntil(deadline) => Ok(Some(deadline)),
+            Readiness::Failed(_, cause) => {
+                Err(format!("running PreBind plugin \"DynamicResources\": {cause}"))
             }
-            Ok(false) if now < waiting.deadline => {
-                self.preparations.check_by(waiting.deadline);
-                self.preparations.awaiting_volumes.push(waiting);
-            }
-            Ok(false) => self.fail_preparing(placement, failure("context deadline exceeded"), now),
-            Err(cause) => self.fail_preparing(placement, failure(&cause), now),
         }
     }
 

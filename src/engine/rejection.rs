@@ -62,7 +62,8 @@ impl Rejected<'_> {
             && let Some(claim) = dynamic_resources::stranding_claim(cycle, &rejections)
         {
             diagnosis.deallocation = Some(claim.clone());
-            notes.push("deallocation of ResourceClaim completed".to_owned());
+            let remedy = if claim.is_for_extended_resources { "deletion" } else { "deallocation" };
+            notes.push(format!("{remedy} of ResourceClaim completed"));
         }
         let mut preemption = Preemption::NotRun;
         if cycle.profile.runs(Point::PostFilter, Plugin::DefaultPreemption) {

@@ -16,6 +16,10 @@ use crate::model::{Change, Key, Kind, Object, Pod, Set};
 pub(super) struct Unseen {
     /// The volumes and claims whose stored version came from a reply.
     objects: Set<(Kind, Key)>,
+    /// The claims that we are creating, which no watch or list has shown yet.
+    creating: Set<Key>,
+    /// Those of them that a reply has put in the state since the current list of claims was asked for.
+    created: Set<Key>,
     /// The pods, with their placements, that were bound before the current list of pods was asked for.
     bindings: Vec<(Arc<Pod>, u64)>,
     /// The victims that were deleted before then.
@@ -27,15 +31,36 @@ impl Unseen {
         if !self.objects.is_empty() {
             self.objects.remove(&(kind, key.clone()));
         }
+        self.note_shown(kind, key);
+    }
+
+    pub fn begin_creating(&mut self, claim: &Key) {
+        self.creating.insert(claim.clone());
+    }
+
+    pub fn end_creating(&mut self, claim: &Key) {
+        self.creating.remove(claim);
+    }
+
+    fn note_shown(&mut self, kind: Kind, key: &Key) {
+        if kind == Kind::ResourceClaim {
+            self.creating.remove(key);
+            self.created.remove(key);
+        }
     }
 }
 
 impl Engine {
     /// Takes the API server's reply to a write or a read of ours.
     pub(super) fn take_reply(&mut self, object: Object, now: Duration) {
-        // An object that is not stored has been deleted meanwhile, and must not come back.
-        if self.state.holds_newer(&object) == Some(false) {
-            let (kind, key) = object.id();
+        let (kind, key) = object.id();
+        // An object that is not stored has been deleted meanwhile, and must not come back, unless it is one that
+        // we have only just created.
+        let is_new = kind == Kind::ResourceClaim && self.unseen.creating.contains(&key);
+        if is_new {
+            self.unseen.created.insert(key.clone());
+        }
+        if self.state.holds_newer(&object).map_or(is_new, |holds_newer| !holds_newer) {
             self.unseen.objects.insert((kind, key.clone()));
             self.set_object(kind, key, Some(object), now);
         }
@@ -44,6 +69,7 @@ impl Engine {
     /// Whether a watch or a list is only now catching up with a reply that is already stored.
     pub(super) fn is_behind_our_write(&mut self, object: &Object) -> bool {
         let id = object.id();
+        self.unseen.note_shown(id.0, &id.1);
         if !self.unseen.objects.contains(&id) {
             return false;
         }
@@ -57,6 +83,9 @@ impl Engine {
     /// The list that follows has the last word on every write that has been answered so far.
     pub(super) fn begin_relist(&mut self, kind: Kind) {
         self.unseen.objects.retain(|(other, _)| *other != kind);
+        if kind == Kind::ResourceClaim {
+            self.unseen.created.clear();
+        }
         if kind == Kind::Pod {
             let bound = self.queue.entries().filter(|entry| entry.stage == Stage::Bound);
             self.unseen.bindings = bound.map(|entry| (Arc::clone(&entry.pod), entry.placement)).collect();
@@ -67,7 +96,9 @@ impl Engine {
 
     pub(super) fn finish_relist(&mut self, kind: Kind, kept: &Set<Key>, now: Duration) {
         for key in self.state.keys(kind) {
-            if !kept.contains(&key) {
+            // A claim that was created after the list was asked for may be missing from it, and still holds devices.
+            let is_newer = kind == Kind::ResourceClaim && self.unseen.created.contains(&key);
+            if !kept.contains(&key) && !is_newer {
                 self.apply(Change::Remove(kind, key), now);
             }
         }

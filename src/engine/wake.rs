@@ -22,6 +22,7 @@ fn cause_of(kind: Kind) -> &'static str {
         Kind::CSIDriver => "CSIDriverUpdate",
         Kind::CSIStorageCapacity => "CSIStorageCapacityUpdate",
         Kind::DeviceClass => "DeviceClassUpdate",
+        Kind::DeviceTaintRule => "DeviceTaintRuleUpdate",
         Kind::ResourceSlice => "ResourceSliceUpdate",
         Kind::ResourceClaim => "ResourceClaimUpdate",
     }

@@ -69,12 +69,17 @@ kinds! {
     DeviceClass "deviceclasses" Cluster Optional ["resource.k8s.io/v1"],
     ResourceSlice "resourceslices" Cluster Optional ["resource.k8s.io/v1"],
     ResourceClaim "resourceclaims" Namespaced Optional ["resource.k8s.io/v1"],
+    DeviceTaintRule "devicetaintrules" Cluster Optional
+        ["resource.k8s.io/v1", "resource.k8s.io/v1beta2", "resource.k8s.io/v1alpha3"],
 }
 
 impl Kind {
     /// The kind that a manifest's `apiVersion` and `kind` name, if the scheduler watches it.
     pub fn find(api_version: &str, name: &str) -> Option<Self> {
-        Self::ALL.iter().copied().find(|kind| kind.name() == name && kind.api_version() == api_version)
+        Self::ALL
+            .iter()
+            .copied()
+            .find(|kind| kind.name() == name && kind.api_versions().contains(&api_version))
     }
 
     pub fn name(self) -> &'static str {

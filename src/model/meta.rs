@@ -66,6 +66,9 @@ pub struct Annotations {
     /// The old way to name a class. It wins over `storageClassName`.
     #[serde(rename = "volume.beta.kubernetes.io/storage-class")]
     pub storage_class: Option<Str>,
+    /// Set by a scheduler on the ResourceClaim that it makes for a pod's extended resources.
+    #[serde(rename = "resource.kubernetes.io/extended-resource-claim")]
+    pub extended_resource_claim: Option<Str>,
 }
 
 /// An entry of `ownerReferences`.

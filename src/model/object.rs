@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use super::nulls::NullAsEmpty;
 use super::workload::Selecting;
 use super::{
-    Budget, CsiDriver, CsiNode, DeviceClaim, DeviceClass, DeviceSlice, Envelope, Grouping, Key, Kind, Labels,
-    Namespace, Node, Pod, Selector, Set, StorageCapacity, StorageClass, Volume, VolumeAttachment,
-    VolumeClaim,
+    Budget, CsiDriver, CsiNode, DeviceClaim, DeviceClass, DeviceSlice, DeviceTaintRule, Envelope, Grouping,
+    Key, Kind, Labels, Namespace, Node, Pod, Selector, Set, StorageCapacity, StorageClass, Volume,
+    VolumeAttachment, VolumeClaim,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -30,6 +30,7 @@ pub enum Object {
     DeviceClass(Arc<DeviceClass>),
     DeviceSlice(Arc<DeviceSlice>),
     DeviceClaim(Arc<DeviceClaim>),
+    DeviceTaintRule(Arc<DeviceTaintRule>),
 }
 
 #[derive(Clone, Debug)]
@@ -66,6 +67,7 @@ impl Object {
             Kind::VolumeAttachment => Self::VolumeAttachment(Deserialize::deserialize(input)?),
             Kind::DeviceClass => Self::DeviceClass(Deserialize::deserialize(input)?),
             Kind::ResourceSlice => Self::DeviceSlice(Deserialize::deserialize(input)?),
+            Kind::DeviceTaintRule => Self::DeviceTaintRule(Deserialize::deserialize(input)?),
             Kind::ResourceClaim => Self::DeviceClaim(Deserialize::deserialize(input)?),
         })
     }
@@ -125,6 +127,7 @@ impl Object {
             Self::VolumeAttachment(attachment) => global(Kind::VolumeAttachment, &attachment.name),
             Self::DeviceClass(class) => global(Kind::DeviceClass, &class.name),
             Self::DeviceSlice(slice) => global(Kind::ResourceSlice, &slice.name),
+            Self::DeviceTaintRule(rule) => global(Kind::DeviceTaintRule, &rule.name),
             Self::DeviceClaim(claim) => (Kind::ResourceClaim, claim.key.clone()),
         }
     }

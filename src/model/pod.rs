@@ -6,8 +6,8 @@ use serde::Deserialize;
 
 use super::pod_wire::PodWire;
 use super::{
-    Demand, Disk, Interned, Key, Labels, NodeAffinity, Owner, PodAffinity, PodVolume, Resources,
-    SpreadConstraint, Str, Toleration, internable,
+    Demand, Disk, ExtendedRequests, Interned, Key, Labels, NodeAffinity, Owner, PodAffinity, PodVolume,
+    Resources, SpreadConstraint, Str, Toleration, internable,
 };
 
 /// The `schedulerName` of a pod that names none.
@@ -55,6 +55,8 @@ pub struct Pod {
     /// Only the volumes that bear on placement. ConfigMaps, Secrets and the like are left out.
     pub volumes: Box<[PodVolume]>,
     pub device_claims: Box<[PodDeviceClaim]>,
+    /// `None` unless a container asks for an extended resource.
+    pub extended_requests: Option<Interned<ExtendedRequests>>,
     /// Absent once the pod has a node, so that most status updates compare equal.
     pub pending: Option<Box<PendingStatus>>,
 }
@@ -161,6 +163,7 @@ impl Pod {
             && self.ports == other.ports
             && self.volumes == other.volumes
             && self.device_claims == other.device_claims
+            && self.extended_requests == other.extended_requests
             && self.controller == other.controller
             && (self.priority, self.is_terminating) == (other.priority, other.is_terminating)
     }

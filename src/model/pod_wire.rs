@@ -8,9 +8,9 @@ use super::demand::PodResources;
 use super::pod_terms::AffinityWire;
 use super::pod_volume::VolumeWire;
 use super::{
-    Condition, DEFAULT_SCHEDULER, Envelope, HostPort, Interned, Labels, Map, NodeAffinity, Operator,
-    PendingStatus, Pod, PodAffinity, PodDeviceClaim, PodVolume, QuantityMap, Selector, Set, SpreadSpec, Str,
-    TermKind, Toleration, TolerationOperator,
+    Condition, DEFAULT_SCHEDULER, Envelope, ExtendedRequests, HostPort, Interned, Labels, Map, NodeAffinity,
+    Operator, PendingStatus, Pod, PodAffinity, PodDeviceClaim, PodVolume, QuantityMap, Selector, Set,
+    SpreadSpec, Str, TermKind, Toleration, TolerationOperator,
 };
 
 pub(super) type PodWire = Envelope<Spec, Status>;
@@ -222,6 +222,7 @@ impl From<PodWire> for Pod {
             images: Interned::new(images.collect()),
             volumes: volumes(spec.volumes, &metadata.name),
             device_claims,
+            extended_requests: ExtendedRequests::read(&spec.init_containers, &spec.containers),
             pending: None,
             uid: metadata.uid,
             labels: Interned::new(metadata.labels),

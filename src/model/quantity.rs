@@ -1,9 +1,14 @@
 //! Exact Kubernetes quantities.
 
+use std::fmt;
+use std::ops::{Add, AddAssign, Sub};
 use std::str::FromStr;
 
 use serde::de::{self, Deserialize, Deserializer};
+use serde::{Serialize, Serializer};
 
+const DECIMAL: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
+const BINARY: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 const NANO: i128 = 1_000_000_000;
 /// Kubernetes caps a quantity's magnitude here.
 const LARGEST: i128 = i64::MAX as i128 * NANO;
@@ -14,6 +19,8 @@ const LARGEST: i128 = i64::MAX as i128 * NANO;
 pub struct Quantity(i128);
 
 impl Quantity {
+    pub(crate) const ZERO: Self = Self(0);
+
     pub(crate) const fn from_milli(milli: i64) -> Self {
         Self(milli as i128 * 1_000_000)
     }
@@ -106,6 +113,45 @@ impl Scale {
     }
 }
 
+/// Unlike [`Quantity::plus`], the operators do not cap their result, so a ledger can take back exactly what it added.
+/// It would take billions of the largest quantities to overflow.
+impl Add for Quantity {
+    type Output = Self;
+    fn add(self, other: Self) -> Self {
+        Self(self.0 + other.0)
+    }
+}
+
+impl Sub for Quantity {
+    type Output = Self;
+    fn sub(self, other: Self) -> Self {
+        Self(self.0 - other.0)
+    }
+}
+
+impl AddAssign for Quantity {
+    fn add_assign(&mut self, other: Self) {
+        self.0 += other.0;
+    }
+}
+
+/// The exact amount, with whichever suffix leaves the fewest digits.
+impl fmt::Display for Quantity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let decimal = (0..).map(|power| 1000i128.pow(power)).take(DECIMAL.len()).zip(DECIMAL);
+        let binary = (1..=BINARY.len()).map(|power| NANO << (10 * power)).zip(BINARY);
+        let exact = decimal.chain(binary).filter(|(unit, _)| self.0 != 0 && self.0 % unit == 0);
+        let (unit, suffix) = exact.max().unwrap_or((NANO, ""));
+        write!(f, "{}{suffix}", self.0 / unit)
+    }
+}
+
+impl Serialize for Quantity {
+    fn serialize<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
+        output.collect_str(self)
+    }
+}
+
 impl FromStr for Quantity {
     type Err = String;
 
@@ -169,6 +215,13 @@ mod tests {
         ] {
             let quantity: Quantity = text.parse().unwrap();
             assert_eq!((quantity.milli(), quantity.whole()), (milli, whole), "{text}");
+        }
+    }
+
+    #[test]
+    fn prints_as_manifests_do() {
+        for text in ["0", "7", "1500m", "-3n", "10G", "1536Mi", "80Gi", "1001", "7Ei"] {
+            assert_eq!(text.parse::<Quantity>().unwrap().to_string(), text);
         }
     }
 

@@ -3,8 +3,8 @@
 //! A plugin that cannot see a kind finds no objects of it, and would pass nodes that it ought to refuse. So a pod
 //! that depends on such a kind is not judged, while every other pod is scheduled as usual.
 
-use super::{Plugin, Point, Profile, node_volume_limits};
-use crate::model::{Kind, Pod, Release};
+use super::{Plugin, Point, Profile, dynamic_resources, node_volume_limits};
+use crate::model::{DeviceRules, Gate, Kind, Pod, Release, Visibility};
 use crate::state::State;
 
 const DEVICE_KINDS: [Kind; 3] = [Kind::ResourceClaim, Kind::ResourceSlice, Kind::DeviceClass];
@@ -16,15 +16,28 @@ pub(crate) fn problem_with(state: &State, profile: &Profile, pod: &Pod) -> Optio
     if let Some(problem) = pod.problem() {
         return Some(problem.into());
     }
-    unseen_devices(state, pod).or_else(|| unseen_attachments(state, profile, pod))
+    unseen_devices(state, profile, pod).or_else(|| unseen_attachments(state, profile, pod))
 }
 
-fn unseen_devices(state: &State, pod: &Pod) -> Option<String> {
-    if pod.device_claims.is_empty() {
+fn unseen_devices(state: &State, profile: &Profile, pod: &Pod) -> Option<String> {
+    if !dynamic_resources::needs_devices(state, profile, pod) {
         return None;
     }
-    let cause = DEVICE_KINDS.into_iter().find_map(|kind| state.features.why_unseen(kind))?;
-    Some(format!("pod has resource claims, and {cause}"))
+    let features = &state.features;
+    // Where rules are not served there are none. Until their gate is on, kube-scheduler's role cannot list them.
+    let needs_rules = match features.visibility(Kind::DeviceTaintRule) {
+        Visibility::Current | Visibility::Unserved => false,
+        Visibility::Interrupted => DeviceRules::of(features).has_taint_rules,
+        Visibility::Forbidden => features.gates.is_on(Gate::DRADeviceTaintRules),
+    };
+    let mut kinds = DEVICE_KINDS.into_iter().chain(needs_rules.then_some(Kind::DeviceTaintRule));
+    let cause = kinds.find_map(|kind| features.why_unseen(kind))?;
+    let need = if pod.device_claims.is_empty() {
+        "asks for devices of a DeviceClass"
+    } else {
+        "has resource claims"
+    };
+    Some(format!("pod {need}, and {cause}"))
 }
 
 /// A volume that is still attached after its pod has gone counts against the node's limit.

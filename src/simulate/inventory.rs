@@ -188,7 +188,7 @@ impl Sink for Inventory {
                         format!("kind: there is no {kind:?}{}", did_you_mean(&kind, [known])),
                     );
                 }
-                if right != version {
+                if right != version && Kind::find(&version, known).is_none() {
                     return fail(
                         "apiVersion",
                         format!("apiVersion: a {kind} must be {right}, not {version:?}"),

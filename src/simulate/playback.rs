@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use serde::Deserialize;
-
 use super::cluster::{Cluster, NOW};
 use super::{Cause, PodResult, Progress};
 use crate::engine::{Action, Outcome, Placement, QueueName};
 use crate::model::{
-    Allocation, DeviceClaim, Key, NodeSelector, NodeTerm, Object, Pod, Requirement, Volume, ZONE_LABEL,
+    Change, Condition, DeviceClaim, DeviceReport, Key, Kind, NodeSelector, NodeTerm, Object, Pod,
+    Requirement, Str, Volume, ZONE_LABEL,
 };
 
 impl Cluster {
@@ -83,10 +82,12 @@ impl Cluster {
                 self.engine
                     .conclude(Outcome::Evicted { preemptor, deleted: victims, spared: Vec::new() }, NOW);
             }
+            Action::Deallocate { claim, .. } if claim.is_for_extended_resources => self.delete_claim(&claim),
             Action::Deallocate { claim, .. } => {
                 self.add(Object::DeviceClaim(Arc::new(DeviceClaim {
                     allocation: None,
                     reserved_for: Vec::new(),
+                    reports: Vec::new(),
                     ..DeviceClaim::clone(&claim)
                 })));
             }
@@ -110,8 +111,8 @@ impl Cluster {
         }
         for plan in devices {
             let mut claim = DeviceClaim::clone(&plan.claim);
-            claim.allocation =
-                claim.allocation.or_else(|| Allocation::deserialize(plan.allocation.as_ref()?).ok());
+            claim.allocation = claim.allocation.or_else(|| plan.allocation.clone());
+            claim.reports = ready_reports(&claim);
             claim.reserved_for.push(pod.uid.clone());
             self.add(Object::DeviceClaim(Arc::new(claim)));
         }
@@ -122,7 +123,30 @@ impl Cluster {
         let claims = self.engine.state().claims_held_by(pod);
         self.remove_pod(&pod.key);
         for claim in claims {
-            self.add(Object::DeviceClaim(Arc::new(claim.without_consumer(&pod.uid))));
+            if claim.is_for_extended_resources {
+                self.delete_claim(&claim);
+            } else {
+                self.add(Object::DeviceClaim(Arc::new(claim.without_consumer(&pod.uid))));
+            }
         }
     }
+
+    fn delete_claim(&mut self, claim: &DeviceClaim) {
+        self.engine.apply(Change::Remove(Kind::ResourceClaim, claim.key.clone()), NOW);
+    }
+}
+
+/// What drivers write once the claim's devices have met their binding conditions.
+fn ready_reports(claim: &DeviceClaim) -> Vec<DeviceReport> {
+    let met = |kind: &Str| Condition { kind: kind.clone(), status: "True".into(), ..Condition::default() };
+    let mut reports = Vec::new();
+    for result in claim.conditional_devices() {
+        reports.push(DeviceReport {
+            driver: result.driver.clone(),
+            pool: result.pool.clone(),
+            device: result.device.clone(),
+            conditions: result.binding_conditions.iter().map(met).collect(),
+        });
+    }
+    reports
 }

@@ -105,6 +105,9 @@ impl State {
                 held.push(Arc::clone(claim));
             }
         }
+        if pod.extended_requests.is_some() {
+            held.extend(self.devices.extended_claims_of(pod).cloned());
+        }
         held
     }
 

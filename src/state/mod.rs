@@ -23,7 +23,8 @@ mod undo;
 use std::sync::Arc;
 
 pub use collections::*;
-pub use devices::{Devices, VisiblePool};
+pub use devices::Devices;
+pub(crate) use devices::{DeviceUse, VisiblePool, WideChange};
 pub(crate) use evictions::EvictionUndo;
 pub use evictions::Evictions;
 pub use free_volumes::{FreeVolumes, VolumeAffinity, VolumeSearch};

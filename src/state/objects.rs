@@ -6,9 +6,10 @@
 use std::sync::Arc;
 
 use super::State;
+use super::devices::Affected;
 use super::free_volumes::required_node_labels;
 use super::storage::capacity_requirement;
-use crate::model::{Allocation, DeviceSlice, Key, Kind, Object, PoolId, Reach, StorageCapacity, Str, Volume};
+use crate::model::{Allocation, Key, Kind, Object, StorageCapacity, Str, Volume};
 
 /// Whether one resource version is earlier than another. A version that is not a number is never older.
 fn is_older(incoming: &str, stored: &str) -> bool {
@@ -36,7 +37,8 @@ impl State {
             Kind::CSIDriver => global(self.storage.drivers.keys()),
             Kind::CSIStorageCapacity => self.storage.capacities().keys().cloned().collect(),
             Kind::VolumeAttachment => global(self.storage.attachments().keys()),
-            Kind::DeviceClass => global(self.devices.classes.keys()),
+            Kind::DeviceClass => global(self.devices.classes().keys()),
+            Kind::DeviceTaintRule => global(self.devices.taint_rules().keys()),
             Kind::ResourceSlice => global(self.devices.slices().keys()),
             Kind::ResourceClaim => self.devices.claims().keys().cloned().collect(),
         }
@@ -75,7 +77,7 @@ impl State {
                 $table.set($key, new.clone()) != new
             }};
         }
-        let is_changed = match kind {
+        match kind {
             Kind::Node | Kind::Pod => false,
             Kind::Namespace => {
                 self.matches.set_namespace(key.name, given!(Namespace).map(|n| n.labels.clone()))
@@ -92,20 +94,22 @@ impl State {
             Kind::CSIDriver => store!(self.storage.drivers, key.name, CsiDriver),
             Kind::CSIStorageCapacity => self.set_capacity(key, given!(StorageCapacity)),
             Kind::VolumeAttachment => self.storage.set_attachment(key.name, given!(VolumeAttachment)),
-            Kind::DeviceClass => store!(self.devices.classes, key.name, DeviceClass),
-            Kind::ResourceSlice => self.set_slice(&key.name, given!(DeviceSlice)),
-            Kind::ResourceClaim => {
-                let new = given!(DeviceClaim);
-                let is_changed = self.devices.claims().get(&key) != new.as_ref();
-                let pools = self.devices.set_claim(key, new);
-                self.touch_pools(&pools);
+            Kind::DeviceClass | Kind::ResourceSlice | Kind::ResourceClaim | Kind::DeviceTaintRule => {
+                let is_changed = self.device_object(kind, &key) != object;
+                if is_changed {
+                    let affected = match kind {
+                        Kind::ResourceSlice => self.devices.set_slice(&key.name, given!(DeviceSlice)),
+                        Kind::ResourceClaim => self.devices.set_claim(&key, given!(DeviceClaim)),
+                        Kind::DeviceTaintRule => {
+                            self.devices.set_taint_rule(&key.name, given!(DeviceTaintRule))
+                        }
+                        _ => self.devices.set_class(&key.name, given!(DeviceClass)),
+                    };
+                    self.touch_affected(affected);
+                }
                 is_changed
             }
-        };
-        if is_changed && kind == Kind::DeviceClass {
-            self.supply_log.touch_all();
         }
-        is_changed
     }
 
     /// Sets a free volume aside for a claim, or takes back one such reservation if `claim` is `None`.
@@ -118,8 +122,8 @@ impl State {
 
     /// Sets devices aside for a claim, or releases them if `allocation` is `None`.
     pub(crate) fn reserve_devices(&mut self, claim: Key, allocation: Option<Arc<Allocation>>) {
-        let pools = self.devices.reserve(claim, allocation);
-        self.touch_pools(&pools);
+        let affected = self.devices.reserve(&claim, allocation);
+        self.touch_affected(affected);
     }
 
     fn set_volume(&mut self, name: &Str, new: Option<Arc<Volume>>) -> bool {
@@ -166,31 +170,21 @@ impl State {
         }
     }
 
-    fn set_slice(&mut self, name: &Str, new: Option<Arc<DeviceSlice>>) -> bool {
-        if self.devices.slices().get(name) == new.as_ref() {
-            return false;
-        }
-        let old = self.devices.set_slice(name, new.clone());
-        for slice in old.iter().chain(&new) {
-            self.touch_reach(&slice.reach);
-            self.touch_pools(std::slice::from_ref(&slice.pool));
-        }
-        true
-    }
-
-    fn touch_pools(&mut self, pools: &[PoolId]) {
-        let slices: Vec<_> = pools.iter().flat_map(|pool| self.devices.slices_of(pool)).cloned().collect();
-        slices.iter().for_each(|slice| self.touch_reach(&slice.reach));
-    }
-
-    fn touch_reach(&mut self, reach: &Reach) {
-        match reach {
-            Reach::Node(name) => {
-                if let Some(slot) = self.nodes.slot(name) {
-                    self.supply_log.touch(slot, self.nodes.len());
-                }
+    fn device_object(&self, kind: Kind, key: &Key) -> Option<Object> {
+        let devices = &self.devices;
+        match kind {
+            Kind::ResourceSlice => devices.slices().get(&key.name).cloned().map(Object::DeviceSlice),
+            Kind::ResourceClaim => devices.claims().get(key).cloned().map(Object::DeviceClaim),
+            Kind::DeviceTaintRule => {
+                devices.taint_rules().get(&key.name).cloned().map(Object::DeviceTaintRule)
             }
-            Reach::Selected(_) | Reach::AllNodes => self.supply_log.touch_all(),
+            _ => devices.classes().get(&key.name).cloned().map(Object::DeviceClass),
+        }
+    }
+
+    fn touch_affected(&mut self, affected: Affected) {
+        for slot in affected.nodes.iter().filter_map(|name| self.nodes.slot(name)) {
+            self.supply_log.touch(slot, self.nodes.len());
         }
     }
 }

@@ -10,7 +10,7 @@ use prometheus::{
     TextEncoder, exponential_buckets,
 };
 
-use crate::engine::{Attempt, AttemptResult, Engine, Placement, QueueName};
+use crate::engine::{Attempt, AttemptResult, DeviceWait, Engine, Placement, QueueName, WaitEnding};
 use crate::model::{Kind, Release, Str, Visibility};
 use crate::plugins::{Plugin, Point, Timing};
 
@@ -38,6 +38,9 @@ pub struct Metrics {
     plugin_duration: HistogramVec,
     unschedulable: IntGaugeVec,
     cache_size: IntGaugeVec,
+    device_waits: IntCounterVec,
+    device_wait_duration: HistogramVec,
+    pub claim_creations: IntCounterVec,
     pub leader: IntGaugeVec,
     requests: IntCounterVec,
     request_duration: HistogramVec,
@@ -203,6 +206,22 @@ impl Metrics {
                 "Parked pods that each plugin rejected.",
                 &["plugin", "profile"],
             )?,
+            device_waits: b.counters(
+                "scheduler_dra_bindingconditions_allocations_total",
+                "Waits for devices' binding conditions that have ended.",
+                &["profile", "driver", "status"],
+            )?,
+            device_wait_duration: b.histograms(
+                "scheduler_dra_bindingconditions_wait_duration_seconds",
+                "A wait for devices' binding conditions.",
+                &["profile", "driver", "status"],
+                doubling(0.1, 14)?,
+            )?,
+            claim_creations: b.counters(
+                "scheduler_resourceclaim_creates_total",
+                "ResourceClaims that were created for extended resources.",
+                &["status"],
+            )?,
             cache_size: b.gauges("scheduler_cache_size", "Objects in the cache.", &["type"])?,
             leader: b.gauges(
                 "leader_election_master_status",
@@ -294,6 +313,19 @@ impl Metrics {
     pub(crate) fn set_release(&self, followed: Release, served: Release) {
         self.release.reset();
         self.release.with_label_values(&[followed.to_string(), served.to_string()]).set(1);
+    }
+
+    pub(crate) fn record_device_wait(&self, wait: &DeviceWait) {
+        let status = match wait.ending {
+            WaitEnding::Success => "success",
+            WaitEnding::Failure => "failure",
+            WaitEnding::Timeout => "timeout",
+        };
+        for driver in &wait.drivers {
+            let labels = [self.profiles[wait.profile].as_str(), driver, status];
+            self.device_waits.with_label_values(&labels).inc();
+            self.device_wait_duration.with_label_values(&labels).observe(wait.waited.as_secs_f64());
+        }
     }
 
     /// An optional kind that is unserved or forbidden has no watch, so it leaves `berth_watch_up` and its alert.

@@ -61,7 +61,7 @@ fn an_unreadable_running_pod_still_occupies_its_node() {
 fn a_field_that_is_not_implemented_is_named() {
     let mut engine = engine(json!({}), Options::default());
     let mut claim = device_claim("gpu");
-    claim["spec"]["devices"]["requests"][0]["exactly"]["capacity"] = json!({"requests": {"memory": "1Gi"}});
+    claim["spec"]["devices"]["requests"][0]["exactly"]["novelty"] = json!(true);
     [node("a", 2), device_class("gpu", "true"), gpus("a", 1), claim]
         .iter()
         .for_each(|object| upsert(&mut engine, object));
@@ -71,25 +71,10 @@ fn a_field_that_is_not_implemented_is_named() {
             json!({"spec": {"tolerations": [{"key": "a", "operator": "Gt", "value": "1"}]}}),
             "a toleration operator",
         ),
-        (uses_device("gpu"), "resource claim default/gpu uses capacity, which"),
+        (uses_device("gpu"), "resource claim default/gpu uses novelty, which"),
     ] {
         assert!(outcome(&mut engine, &pod("new", "1").with(rule)).contains(named), "{named}");
     }
-}
-
-#[test]
-fn a_search_for_devices_that_would_never_end_is_cut_short() {
-    let mut engine = engine(json!({}), Options::default());
-    let requests: Vec<_> =
-        (0..25).map(|n| json!({"name": format!("r{n}"), "exactly": {"deviceClassName": "gpu"}})).collect();
-    let claim = device_claim("gpu").with(json!({"spec": {"devices": {"requests": requests}}}));
-    [node("a", 2), device_class("gpu", "true"), gpus("a", 24), claim]
-        .iter()
-        .for_each(|object| upsert(&mut engine, object));
-    assert!(
-        outcome(&mut engine, &pod("new", "1").with(uses_device("gpu")))
-            .contains("1 timed out trying to allocate devices")
-    );
 }
 
 /// Replaces one value somewhere in the tree.

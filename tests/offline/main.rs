@@ -4,6 +4,7 @@
 mod support;
 
 mod command_line;
+mod devices;
 mod eviction;
 mod explain;
 mod extenders;

@@ -77,5 +77,5 @@ fn a_drivers_parameters_keep_their_nulls() {
     let Ok(Object::DeviceClaim(claim)) = Object::from_json(Kind::ResourceClaim, &claim.to_string()) else {
         panic!("the claim is unreadable");
     };
-    assert_eq!(claim.spec.config[0].opaque, opaque);
+    assert_eq!(*claim.spec.config[0].opaque, opaque);
 }

@@ -2,6 +2,7 @@
 #![allow(dead_code, reason = "each binary uses its own part")]
 
 pub mod client;
+pub mod devices;
 pub mod http;
 pub mod objects;
 pub mod plane;

@@ -124,6 +124,7 @@ fn supervise(common: &Common, flags: Flags, config: Config, persona: Persona, lo
             seed: common.seed.unwrap_or_else(|| fastrand::u64(..)),
             max_parked: flags.pod_max_in_unschedulable_pods_duration.0,
             stopwatch: Some(clock),
+            wall_clock: Some(jiff::Timestamp::now),
             features: common.release.features(None)?,
             ..common.engine_options(persona)
         },

@@ -174,6 +174,10 @@ impl Writer {
                 let turn = self.turns.next(&placement.pod);
                 self.runtime.spawn(async move { place.during(turn.during(this.prepare(placement))).await });
             }
+            Action::AwaitingDevices(placement) => {
+                self.events.record(&placement.pod, placement.profile, Note::AwaitingDevices(placement.node));
+            }
+            Action::DevicesAwaited(wait) => self.metrics.record_device_wait(&wait),
             Action::Release(placement) => {
                 let turn = self.turns.next(&placement.pod);
                 self.runtime.spawn(async move { turn.during(this.release(&placement)).await });

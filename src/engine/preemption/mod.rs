@@ -173,7 +173,7 @@ impl<'a> Preemptor<'a> {
     fn update(&self, ranking: &mut Ranking, resolvable: &NodeSet) {
         let cycle = self.filters.cycle;
         let nodes = &cycle.state.nodes;
-        let needs = Needs::new(nodes.ledger(), cycle.profile, &cycle.pod.demand);
+        let needs = Needs::new(cycle.state, cycle.profile, &cycle.pod.demand);
         // Looking at every node's residents before working on any lets the cache misses overlap.
         let outdated = ranking.outdated(nodes, resolvable);
         let with_victims: Vec<_> = outdated

@@ -229,7 +229,7 @@ impl Queue {
             (&other.key.namespace, &other.controller, other.priority)
                 == (&pod.key.namespace, &pod.controller, pod.priority)
         };
-        !pod.device_claims.is_empty()
+        (!pod.device_claims.is_empty() || pod.extended_requests.is_some())
             && self.searching.values().filter_map(|key| self.get(key)).any(|other| is_sibling(&other.pod))
     }
 

@@ -123,7 +123,7 @@ impl Transaction<'_> {
             first_attempt_at: entry.map_or(self.now, |entry| entry.first_attempt_at),
             decided_at: self.now,
         };
-        if !pod.volumes.is_empty() || !pod.device_claims.is_empty() {
+        if !pod.volumes.is_empty() || !pod.device_claims.is_empty() || pod.extended_requests.is_some() {
             engine.plan_claims(&mut placement)?;
         }
         self.checkpoint_if_due();
@@ -194,8 +194,11 @@ impl Engine {
             placement.volumes = volume_binding::plan(&self.state, &placement.pod, node);
         }
         if profile.runs(Point::Reserve, Plugin::DynamicResources) {
+            // The seed tells this process's placements from those of an earlier leader.
+            let (cache, nonce) =
+                (&self.judge.supplies.devices, self.judge.options.seed.wrapping_add(placement.id));
             placement.devices =
-                dynamic_resources::plan(&self.state, &placement.pod, node, &self.judge.supplies.devices)
+                dynamic_resources::plan(&self.state, profile, &placement.pod, node, cache, nonce)
                     .map_err(|cause| format!("running Reserve plugin \"DynamicResources\": {cause}"))?;
         }
         Ok(())

@@ -2,7 +2,7 @@
 
 use crate::model::{Kind, Pod};
 use crate::plugins::{
-    Declaration, Enabled, Eviction, Filtering, ObjectChange, Point, PreFilter, Reads, Reason, Wake,
+    Declaration, Enabled, Eviction, Filtering, ObjectChange, Point, PreFilter, Reads, Reason, Scoring, Wake,
 };
 use crate::state::State;
 
@@ -12,14 +12,14 @@ pub(in crate::plugins) const PLUGIN: Declaration = Declaration {
     pre_enqueue: Some(why_gated),
     filter: Some(Filtering {
         pre_filter: Some(PreFilter::Checks(super::pre_filter)),
-        prepare: |cycle| super::prepare(cycle, &cycle.caches.devices),
+        prepare: super::filter::prepare,
         reads: Reads::Anything,
         might_pass: None,
     }),
-    score: None,
+    score: Some(Scoring { default_weight: 2, score: super::filter::score }),
     other_points: &[Point::PostFilter, Point::Reserve, Point::PreBind],
     wakes: &[Wake::Object(
-        &[Kind::DeviceClass, Kind::ResourceSlice, Kind::ResourceClaim],
+        &[Kind::DeviceClass, Kind::ResourceSlice, Kind::ResourceClaim, Kind::DeviceTaintRule],
         ObjectChange::concerns,
     )],
 };
@@ -30,6 +30,11 @@ pub(super) const SEARCH_TOO_LONG: Reason =
 pub(super) const CANNOT_ALLOCATE: Reason = Reason::Fixed("cannot allocate all claims", Eviction::CannotHelp);
 pub(super) const CLAIM_UNAVAILABLE: Reason =
     Reason::Fixed("resourceclaim not available on the node", Eviction::CannotHelp);
+pub(super) const INVALID_POOLS: Reason =
+    Reason::Fixed("invalid resource pools were encountered", Eviction::CannotHelp);
+/// An earlier attempt left its claim for the pod's extended resources behind.
+pub(super) const LEFTOVER_CLAIM: Reason =
+    Reason::Fixed("cannot schedule extended resource claim", Eviction::CannotHelp);
 
 /// A pod waits for its claims to exist. If claims cannot be seen at all, it is let through to be told so.
 fn why_gated(state: &State, pod: &Pod) -> Option<String> {

@@ -19,6 +19,11 @@ pub trait Filter {
     /// Why the node will not do, once the overlay's pods have come and gone. It is empty if the node passes.
     fn judge(&self, slot: Slot, overlay: Overlay<'_>) -> Reasons;
 
+    /// Whether the node still passes just before the pod is bound, when its claims have been written.
+    fn still_admits(&self, slot: Slot) -> bool {
+        self.judge(slot, Overlay::default()).is_empty()
+    }
+
     /// How many running sums it keeps over an overlay's pods, or `None` if no pod can sway it. A filter with a
     /// reason that eviction can help must return `Some`.
     fn sums(&self) -> Option<usize> {

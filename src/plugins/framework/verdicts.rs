@@ -1,4 +1,4 @@
-//! Remembers which nodes can supply a set of claims, until their volumes or devices change.
+//! Remembers which nodes can supply a set of claims, until their volumes change.
 
 use std::cell::RefCell;
 use std::hash::Hash;
@@ -57,10 +57,5 @@ impl<Shape: Clone + Eq + Hash> Verdicts<Shape> {
             if passes { known.passing.insert(slot) } else { known.failing.insert(slot) }
         }
         nodes.and(&known.failing)
-    }
-
-    /// The nodes known to pass, as of the last call to `failing` with this shape.
-    pub fn passing(&self, shape: &Shape) -> NodeSet {
-        self.0.borrow().get(shape).map(|known| known.passing.clone()).unwrap_or_default()
     }
 }

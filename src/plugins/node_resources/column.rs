@@ -7,7 +7,8 @@ use super::Needs;
 use super::kernel::{Batch, Weights, Word, score_batch};
 use super::scorer::{BalanceRule, Scorer};
 
-use crate::model::{Demand, Interned, Map};
+use crate::model::{Demand, Interned, Map, Str};
+use crate::plugins::dynamic_resources::backing_class;
 use crate::plugins::{Plugin, Profile, Tuning};
 use crate::state::{NodeSet, Nodes, Slot, State, WORD, bits, vectorised};
 
@@ -36,7 +37,9 @@ pub(crate) struct Column {
     position: Option<u64>,
     /// The cluster's release decides this, and may change while the column is kept.
     balance_rule: BalanceRule,
-    /// What one point in the column adds to a node's total. 0 if the weights are too large to store.
+    /// The pod's resources that a DeviceClass backs. Classes come and go while the column is kept.
+    backed: Vec<Str>,
+    /// What one point in the column adds to a node's total. 0 if the scores are not stored.
     pub unit: i64,
     fitting: NodeSet,
     /// One more than the weighted score, or 0 where the pod does not fit.
@@ -244,16 +247,20 @@ impl Columns {
             (column.balance_rule, column.position) = (balance_rule, None);
         }
         let scorer = Scorer::new(nodes.ledger(), profile, demand, balance_rule);
-        let (mut weights, unit) = reduced_weights(profile);
+        let names = demand.requests.others.iter().map(|(name, _)| name);
+        let backed = names.filter(|name| backing_class(state, profile, name).is_some());
+        if !backed.clone().eq(&column.backed) {
+            (column.backed, column.position) = (backed.cloned().collect(), None);
+        }
+        // A score that counts devices changes when the log of nodes does not, so it cannot be stored.
+        let counts_devices = column.backed.iter().any(|name| scorer.weighs(name));
+        let (mut weights, unit) =
+            if counts_devices { (Weights::default(), 0) } else { reduced_weights(profile) };
         if scorer.balanced.is_empty() {
             weights.balanced = 0;
         }
-        let source = Source {
-            live: nodes.live(),
-            needs: Needs::new(nodes.ledger(), profile, demand),
-            scorer,
-            weights,
-        };
+        let source =
+            Source { live: nodes.live(), needs: Needs::new(state, profile, demand), scorer, weights };
         let changed =
             column.position.filter(|_| column.scores.len() == words).and_then(|at| nodes.log().since(at));
         match changed {

@@ -8,9 +8,10 @@ use super::Column;
 use super::kernel::{Batch, Word};
 
 use crate::model::{Demand, Node, PODS, Pod, format_amount};
+use crate::plugins::dynamic_resources::backing_class;
 use crate::plugins::{Cycle, Eviction, Filter, Overlay, Plugin, Point, Prepared, Profile, Reason, Reasons};
 use crate::plugins::{Sieve, Waiter};
-use crate::state::{Account, Ledger, NodeSet, Slot, WORD, vectorised};
+use crate::state::{Account, NodeSet, Slot, State, WORD, vectorised};
 
 pub(crate) const TOO_MANY_PODS: Reason = Reason::Fixed("Too many pods", Eviction::CanHelp);
 
@@ -23,6 +24,8 @@ pub struct Need<'a> {
     pub name: &'a str,
     pub amount: i64,
     pub account: &'a Account,
+    /// A DeviceClass backs the resource, so a node that does not list it is for DynamicResources to judge.
+    is_backed: bool,
 }
 
 /// What a node must have free for a pod: a place, and each resource that it requests.
@@ -35,8 +38,18 @@ fn falls_short(amount: i64, allocatable: i64, requested: i64) -> bool {
 }
 
 impl Need<'_> {
+    /// What the node has of the resource. A node that would serve it from its devices has no limit here.
+    #[inline]
+    fn allocatable(&self, slot: Slot) -> i64 {
+        match self.account.allocatable[slot] {
+            0 if self.is_backed => i64::MAX,
+            listed => listed,
+        }
+    }
+
+    #[inline]
     pub fn free(&self, slot: Slot) -> i64 {
-        self.account.allocatable[slot] - self.account.requested[slot]
+        self.allocatable(slot) - self.account.requested[slot]
     }
 
     /// The nodes of a batch for which `test(allocatable, requested)` holds, one bit for each.
@@ -48,6 +61,11 @@ impl Need<'_> {
         let mut mask = 0;
         for bit in 0..WORD {
             mask |= u64::from(test(allocatable[bit], requested[bit])) << bit;
+        }
+        if self.is_backed {
+            for (bit, listed) in allocatable.iter().enumerate() {
+                mask &= !(u64::from(*listed == 0) << bit);
+            }
         }
         mask
     }
@@ -68,36 +86,36 @@ impl Need<'_> {
 
 impl<'a> Needs<'a> {
     /// Empty if the profile does not filter on resources.
-    pub fn new(ledger: &'a Ledger, profile: &Profile, demand: &'a Demand) -> Self {
+    pub fn new(state: &'a State, profile: &Profile, demand: &'a Demand) -> Self {
         if !profile.runs(Point::Filter, Plugin::NodeResourcesFit) {
             return Self(SmallVec::new());
         }
+        let ledger = state.nodes.ledger();
         let requests =
             demand.requests.iter().filter(|(name, _)| *name != PODS && !profile.args.fit.ignores(name));
         let (mut needs, mut unknown) = (SmallVec::new(), 0);
         for (name, amount) in [(PODS, 1)].into_iter().chain(requests) {
             let account = ledger.account(name);
+            let is_backed = name.contains('/') && backing_class(state, profile, name).is_some();
             if ledger.is_unknown(account) {
-                unknown += 1;
-                if unknown > MAX_UNKNOWN_RESOURCES {
+                unknown += usize::from(!is_backed);
+                if is_backed || unknown > MAX_UNKNOWN_RESOURCES {
                     continue;
                 }
             }
-            needs.push(Need { name, amount, account });
+            needs.push(Need { name, amount, account, is_backed });
         }
         Self(needs)
     }
 
     pub fn are_met(&self, slot: Slot) -> bool {
-        self.0.iter().all(|need| {
-            !falls_short(need.amount, need.account.allocatable[slot], need.account.requested[slot])
-        })
+        self.0.iter().all(|need| need.amount <= need.free(slot))
     }
 }
 
 pub(super) fn might_pass(waiter: &Waiter<'_>, slot: Slot, _: &Node) -> bool {
-    let needs = Needs::new(waiter.state.nodes.ledger(), waiter.profile, waiter.demand());
-    let fits_when_empty = || needs.0.iter().all(|need| need.amount <= need.account.allocatable[slot]);
+    let needs = Needs::new(waiter.state, waiter.profile, waiter.demand());
+    let fits_when_empty = || needs.0.iter().all(|need| need.amount <= need.allocatable(slot));
     needs.are_met(slot) || (fits_when_empty() && waiter.would_try_when_full(slot))
 }
 
@@ -108,7 +126,7 @@ struct Fit<'a> {
 }
 
 pub(super) fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
-    let needs = Needs::new(cycle.state.nodes.ledger(), cycle.profile, &cycle.pod.demand);
+    let needs = Needs::new(cycle.state, cycle.profile, &cycle.pod.demand);
     Some(Box::new(Fit { needs, column: cycle.column }))
 }
 
@@ -142,7 +160,7 @@ impl Filter for Fit<'_> {
     fn judge(&self, slot: Slot, overlay: Overlay<'_>) -> Reasons {
         let mut reasons = Reasons::new();
         for (at, need) in self.needs.0.iter().enumerate() {
-            let (allocatable, mut requested) = (need.account.allocatable[slot], need.account.requested[slot]);
+            let (allocatable, mut requested) = (need.allocatable(slot), need.account.requested[slot]);
             // An overflowed total cannot be reduced, so the node stays full.
             if requested != i64::MAX {
                 requested = requested.saturating_add(overlay.sum(at)).max(0);

@@ -213,6 +213,8 @@ mod tests {
 
         fn term(&self) -> Term<'_> {
             Term {
+                name: "",
+                devices: None,
                 allocatable: &self.allocatable,
                 used: &self.used,
                 request: self.request,

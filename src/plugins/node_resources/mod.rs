@@ -11,6 +11,7 @@ pub use fit::Needs;
 pub(crate) use fit::TOO_MANY_PODS;
 
 use super::{Cycle, Declaration, Enabled, Filtering, Point, Reads, Scores, Scoring, Wake};
+use crate::model::Kind;
 use crate::state::NodeSet;
 use scorer::{BalanceRule, Scorer};
 
@@ -26,7 +27,11 @@ pub(super) const FIT: Declaration = Declaration {
     }),
     score: Some(Scoring { default_weight: 1, score: fit_scores }),
     other_points: &[Point::PreFilter, Point::PreScore],
-    wakes: &[Wake::RoomFreed],
+    wakes: &[
+        Wake::RoomFreed,
+        // A class may back an extended resource that the nodes were found to lack.
+        Wake::Object(&[Kind::DeviceClass], |waiter, _| !waiter.demand().requests.others.is_empty()),
+    ],
 };
 
 pub(super) const BALANCED_ALLOCATION: Declaration = Declaration {
@@ -39,20 +44,22 @@ pub(super) const BALANCED_ALLOCATION: Declaration = Declaration {
     wakes: &[],
 };
 
-// These score node by node, for `explain`. Scheduling reads the column instead, unless the weights are too large for it.
+// These score node by node, for `explain`. Scheduling reads the column instead, whenever it can hold the scores.
 
-fn scorer<'a>(cycle: &Cycle<'a>) -> Scorer<'a> {
+fn scorer<'a>(cycle: &Cycle<'a>, feasible: &NodeSet) -> Scorer<'a> {
     let rule = BalanceRule::of(&cycle.state.features);
-    Scorer::new(cycle.state.nodes.ledger(), cycle.profile, &cycle.pod.demand, rule)
+    let mut scorer = Scorer::new(cycle.state.nodes.ledger(), cycle.profile, &cycle.pod.demand, rule);
+    scorer.count_devices(cycle, feasible);
+    scorer
 }
 
 fn fit_scores(cycle: &Cycle<'_>, feasible: &NodeSet) -> Option<Scores> {
-    let scorer = scorer(cycle);
+    let scorer = scorer(cycle, feasible);
     Some(Scores::from_nodes(feasible.iter().map(|slot| (slot, scorer.fit(slot)))))
 }
 
 fn balance_scores(cycle: &Cycle<'_>, feasible: &NodeSet) -> Option<Scores> {
-    let scorer = scorer(cycle);
+    let scorer = scorer(cycle, feasible);
     if scorer.balanced.is_empty() {
         return None;
     }

@@ -1,13 +1,19 @@
 //! The two resource scores for one node, in upstream's exact arithmetic.
 
+use std::rc::Rc;
+
 use smallvec::SmallVec;
 
 use crate::model::{CPU, Demand, EPHEMERAL_STORAGE, Features, MEMORY, Release};
-use crate::plugins::{FitArgs, Profile, ScoredResource, Strategy};
-use crate::state::{CowVec, Ledger, Slot};
+use crate::plugins::dynamic_resources::{DeviceCount, backing_class, count_devices};
+use crate::plugins::{Cycle, FitArgs, Profile, ScoredResource, Strategy};
+use crate::state::{CowVec, Ledger, NodeSet, Slot};
 
 /// One resource that a score weighs: what each node has of it, and what the pod asks.
 pub(super) struct Term<'a> {
+    pub name: &'a str,
+    /// By slot, for the nodes that serve the resource from the devices of a class. The kernel does not read it.
+    pub devices: Option<Rc<Vec<DeviceCount>>>,
     pub allocatable: &'a CowVec<i64>,
     pub used: &'a CowVec<i64>,
     pub request: i64,
@@ -39,11 +45,16 @@ impl Term<'_> {
     /// `None` if the node offers none of the resource, which then plays no part in its score.
     #[inline]
     fn load(&self, slot: Slot, moment: Moment) -> Option<Load> {
-        let allocatable = self.allocatable[slot];
+        let (mut allocatable, mut used) = (self.allocatable[slot], self.used[slot]);
+        if allocatable <= 0
+            && let Some(count) = self.devices.as_ref().and_then(|counts| counts.get(slot))
+        {
+            (allocatable, used) = (count.total, count.in_use);
+        }
         if allocatable <= 0 {
             return None;
         }
-        let used = self.used[slot].saturating_add(self.request_at(moment));
+        let used = used.saturating_add(self.request_at(moment));
         Some(Load { allocatable, used: used.min(allocatable) })
     }
 }
@@ -98,7 +109,14 @@ impl<'a> Scorer<'a> {
                 _ => &account.requested,
             };
             if is_scored(name, request) {
-                fit.push(Term { allocatable: &account.allocatable, used, request, weight: *weight });
+                fit.push(Term {
+                    name,
+                    devices: None,
+                    allocatable: &account.allocatable,
+                    used,
+                    request,
+                    weight: *weight,
+                });
             }
         }
         let mut balanced: SmallVec<[Term<'a>; 3]> = SmallVec::new();
@@ -106,13 +124,25 @@ impl<'a> Scorer<'a> {
             let (account, request) = (ledger.account(name), demand.requests.get(name));
             if is_scored(name, request) {
                 let (allocatable, used) = (&account.allocatable, &account.requested);
-                balanced.push(Term { allocatable, used, request, weight: 1 });
+                balanced.push(Term { name, devices: None, allocatable, used, request, weight: 1 });
             }
         }
         if balanced.iter().all(|term| term.request == 0) {
             balanced.clear();
         }
         Self { args: &profile.args.fit, fit, balanced, balance_rule }
+    }
+
+    pub fn weighs(&self, resource: &str) -> bool {
+        self.fit.iter().chain(&self.balanced).any(|term| term.name == resource)
+    }
+
+    /// Has the scores of these nodes count devices, for each resource that a DeviceClass backs.
+    pub fn count_devices(&mut self, cycle: &Cycle<'_>, nodes: &NodeSet) {
+        for term in self.fit.iter_mut().chain(&mut self.balanced) {
+            let class = backing_class(cycle.state, cycle.profile, term.name);
+            term.devices = class.map(|class| count_devices(cycle, class, nodes));
+        }
     }
 
     /// NodeResourcesFit: the weighted mean of each resource's score under the profile's strategy.

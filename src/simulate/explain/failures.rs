@@ -32,7 +32,7 @@ pub(super) struct Failing {
 /// Closest to fitting first.
 pub(super) fn failing_nodes(filters: &Filters<'_>, feasible: &NodeSet, only: Option<&str>) -> Vec<Failing> {
     let (cycle, nodes) = (filters.cycle, &filters.cycle.state.nodes);
-    let needs = Needs::new(nodes.ledger(), cycle.profile, &cycle.pod.demand);
+    let needs = Needs::new(cycle.state, cycle.profile, &cycle.pod.demand);
     let failing = |slot| Failing {
         slot,
         reasons: filters.iter().flat_map(|(_, filter)| filter.judge(slot, Overlay::default())).collect(),

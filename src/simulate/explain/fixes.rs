@@ -206,7 +206,7 @@ fn cures(filters: &Filters<'_>, slot: usize, node: &Arc<Node>, reason: &Reason) 
             vec![correct.chain(required.map(|_| Edit::DropNodeAffinity)).collect()]
         }
         Reason::Insufficient { ref resource, .. } => {
-            let needs = Needs::new(cycle.state.nodes.ledger(), cycle.profile, &pod.demand);
+            let needs = Needs::new(cycle.state, cycle.profile, &pod.demand);
             let free = needs
                 .0
                 .iter()

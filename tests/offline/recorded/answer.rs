@@ -94,7 +94,11 @@ fn schedule_on(engine: &mut Engine, case: &Case, node: &str) -> Placement {
 fn devices(case: &Case, placement: &Placement) -> Value {
     let mut answer = json!({});
     for plan in &placement.devices {
-        let claim = plan.claim.key.name.as_str();
+        let mut claim = plan.claim.key.name.as_str();
+        if let Some(creation) = &plan.creation {
+            claim = &creation.generate_name;
+            answer["requestMappings"] = json!(creation.mappings);
+        }
         let allocation = match &plan.allocation {
             Some(new) => json!(new),
             None => earlier_allocation(case, claim),

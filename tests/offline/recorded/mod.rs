@@ -33,6 +33,12 @@ macro_rules! families {
 
 families! {
     balanced_allocation,
+    broken_pools,
+    consumable_capacity,
+    device_taints,
+    extended_resources,
+    first_available,
+    partitionable_devices,
 }
 
 /// One pod, the cluster that it met, and what kube-scheduler did with it.

@@ -2,6 +2,7 @@
 
 mod devices;
 mod edit;
+mod extended;
 mod volumes;
 
 use super::Writer;

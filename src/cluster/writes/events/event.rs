@@ -23,6 +23,8 @@ pub enum Note {
     Scheduled(Str),
     /// An attempt to schedule it failed, with this message.
     Failed(String),
+    /// It will be bound to this node once its devices have met their binding conditions.
+    AwaitingDevices(Str),
     /// It was deleted to make room for another pod.
     Preempted { by: Arc<Pod>, node: Str },
     /// Its node has been given more than it has.
@@ -104,7 +106,7 @@ impl Event {
         let note = match note {
             Note::Failed(message) => Note::Failed(shortened(message)),
             Note::Overcommitted(message) => Note::Overcommitted(shortened(message)),
-            Note::Scheduled(_) | Note::Preempted { .. } => note,
+            Note::Scheduled(_) | Note::AwaitingDevices(_) | Note::Preempted { .. } => note,
         };
         Self { regarding: Subject::of(pod), profile, note, at }
     }
@@ -128,11 +130,15 @@ impl Event {
         let (r#type, reason, action) = match &self.note {
             Note::Scheduled(_) => ("Normal", "Scheduled", "Binding"),
             Note::Failed(_) => ("Warning", "FailedScheduling", "Scheduling"),
+            Note::AwaitingDevices(_) => ("Normal", "BindingConditionsPending", "Scheduling"),
             Note::Preempted { .. } => ("Normal", "Preempted", "Preempting"),
             Note::Overcommitted(_) => ("Warning", "NodeOvercommitted", "Binding"),
         };
         let note = match &self.note {
             Note::Scheduled(node) => format!("Successfully assigned {} to {node}", self.regarding.key),
+            Note::AwaitingDevices(node) => {
+                format!("waiting for binding conditions for device on node {node}")
+            }
             Note::Preempted { by, node } => format!("Preempted by pod {} on node {node}", by.uid),
             Note::Failed(message) | Note::Overcommitted(message) => message.clone(),
         };
