@@ -81,6 +81,9 @@ pub struct PluginsSpec {
     pub pre_bind: Option<PointSpec>,
     pub bind: Option<PointSpec>,
     pub post_bind: Option<PointSpec>,
+    pub placement_generate: Option<PointSpec>,
+    pub placement_score: Option<PointSpec>,
+    pub pod_group_post_filter: Option<PointSpec>,
 }
 
 /// The plugins to add and to remove at one point. `*` removes all the defaults.

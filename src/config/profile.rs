@@ -18,7 +18,7 @@ fn is_in(list: &[Listed], plugin: Plugin) -> bool {
 }
 
 /// Each point, with its field's name and value.
-fn points(spec: &PluginsSpec) -> [(Point, &'static str, &Option<PointSpec>); 12] {
+fn points(spec: &PluginsSpec) -> [(Point, &'static str, &Option<PointSpec>); 15] {
     [
         (Point::PreEnqueue, "preEnqueue", &spec.pre_enqueue),
         (Point::QueueSort, "queueSort", &spec.queue_sort),
@@ -32,6 +32,9 @@ fn points(spec: &PluginsSpec) -> [(Point, &'static str, &Option<PointSpec>); 12]
         (Point::PreBind, "preBind", &spec.pre_bind),
         (Point::Bind, "bind", &spec.bind),
         (Point::PostBind, "postBind", &spec.post_bind),
+        (Point::PlacementGenerate, "placementGenerate", &spec.placement_generate),
+        (Point::PlacementScore, "placementScore", &spec.placement_score),
+        (Point::PodGroupPostFilter, "podGroupPostFilter", &spec.pod_group_post_filter),
     ]
 }
 

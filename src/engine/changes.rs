@@ -13,7 +13,7 @@ impl Engine {
     pub fn apply(&mut self, change: Change, now: Duration) {
         match change {
             Change::Upsert(Object::Pod(pod)) if pod.is_finished => self.remove_pod(&pod.key, now),
-            Change::Upsert(Object::Pod(pod)) => self.upsert_pod(pod, now),
+            Change::Upsert(Object::Pod(pod)) => self.upsert_pod(pod.counted_under(&self.state.features), now),
             Change::Upsert(Object::Node(node)) => self.set_node(&node.name.clone(), Some(node), now),
             Change::Upsert(object) => {
                 if !self.is_behind_our_write(&object) {

@@ -20,7 +20,8 @@ impl Engine {
                 && visibility != old.visibility(*kind)
                 && visibility != Visibility::Interrupted
         };
-        if features.release == old.release && features.gates == old.gates && !Kind::ALL.iter().any(is_news) {
+        let has_new_rules = features.release != old.release || features.gates != old.gates;
+        if !has_new_rules && !Kind::ALL.iter().any(is_news) {
             self.state.features = features;
             return;
         }
@@ -29,12 +30,25 @@ impl Engine {
             waiting.push((Arc::clone(&record.pod), self.problem_with(&record.pod)));
         }
         self.state.features = features;
+        if has_new_rules {
+            self.judge.rankings.clear();
+            self.recount_resizing_pods(now);
+        }
         for (pod, old_problem) in waiting {
-            if self.problem_with(&pod) == old_problem {
+            if !has_new_rules && self.problem_with(&pod) == old_problem {
                 continue;
             }
             self.open_gate(&pod.key, CAUSE);
             self.queue.wake_pod(&pod.key, CAUSE, now);
+        }
+    }
+
+    /// Releases differ on what a pod holds while it is being resized.
+    fn recount_resizing_pods(&mut self, now: Duration) {
+        let pods = self.state.pods().values().map(|record| &record.pod);
+        let resizing: Vec<_> = pods.filter(|pod| pod.resize.is_some()).cloned().collect();
+        for pod in resizing {
+            self.upsert_pod(pod.counted_under(&self.state.features), now);
         }
     }
 

@@ -62,9 +62,11 @@ impl Engine {
             (Some(old), Some(new)) if old.allocatable != new.allocatable => {
                 (here, "NodeUpdateNodeAllocatable")
             }
-            // Images change often, and only sway scores.
-            (Some(old), Some(new)) if *old == (Node { images: old.images.clone(), ..new.clone() }) => return,
-            (Some(_), Some(_)) => (here, cause_of(Kind::Node)),
+            (Some(old), Some(new)) if old.declared_features != new.declared_features => {
+                (here, "NodeUpdateNodeDeclaredFeature")
+            }
+            // No filter reads the rest, such as a node's images.
+            (Some(_), Some(_)) => return,
         };
         self.wake_nominated(node, cause, now);
         self.wake(event, cause, now);

@@ -1,6 +1,7 @@
 //! The JSON of a pod's containers and of their statuses. It lives only while a pod is being decoded.
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::{QuantityMap, Str};
 
@@ -13,6 +14,20 @@ pub(super) struct Container {
     pub ports: Vec<Port>,
     image: Str,
     restart_policy: Str,
+    restart_policy_rules: Vec<RestartRule>,
+    volume_mounts: Vec<Mount>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RestartRule {
+    action: Str,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Mount {
+    bind_mount_options: Vec<IgnoredAny>,
 }
 
 /// The `resources` of a container, of its status, or of the whole pod.
@@ -48,12 +63,25 @@ impl Container {
         self.restart_policy == "Always"
     }
 
-    /// The image as a node's status would name it.
+    /// Whether its exit can restart every container of the pod.
+    pub fn restarts_all(&self) -> bool {
+        self.restart_policy_rules.iter().any(|rule| rule.action == "RestartAllContainers")
+    }
+
+    pub fn has_bind_mount_options(&self) -> bool {
+        self.volume_mounts.iter().any(|mount| !mount.bind_mount_options.is_empty())
+    }
+
     pub fn tagged_image(&self) -> Str {
-        if self.image.rfind(':') > self.image.rfind('/') {
-            self.image.clone()
-        } else {
-            smol_str::format_smolstr!("{}:latest", self.image)
-        }
+        tagged(&self.image)
+    }
+}
+
+/// An image as a node's status would name it.
+pub(super) fn tagged(image: &Str) -> Str {
+    if image.rfind(':') > image.rfind('/') {
+        image.clone()
+    } else {
+        smol_str::format_smolstr!("{image}:latest")
     }
 }

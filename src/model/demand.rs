@@ -1,6 +1,7 @@
 //! What a pod asks of a node, summed over its containers.
 
 use super::container::{Container, ContainerStatus, Requirements};
+use super::resize::{Maximum, Resize, ResizeRule};
 use super::{CPU, MEMORY, Map, Quantity, QuantityMap, Resources, Str, internable};
 
 /// What the NodeResourcesFit score assumes for a container that states no request.
@@ -38,8 +39,22 @@ pub(super) struct PodResources<'a> {
     pub pod_level: &'a Requirements,
     /// By container name. Only the statuses that report resources are needed.
     pub statuses: Map<&'a Str, &'a ContainerStatus>,
+    /// The requests of the pod's own `status.resources`, if it has that field: what is in effect.
+    pub pod_actuated: Option<&'a QuantityMap>,
+    /// The pod's own `status.allocatedResources`: what the kubelet has set aside.
+    pub pod_allocated: &'a QuantityMap,
     /// The kubelet has refused a resize for good, so what the spec asks for will never be held.
     pub is_resize_infeasible: bool,
+}
+
+/// One of the three accounts of a container's requests. They differ during a resize.
+#[derive(Clone, Copy)]
+enum Account {
+    Spec,
+    /// What the kubelet has set aside.
+    Allocated,
+    /// What the runtime has put into effect.
+    Actuated,
 }
 
 /// For how long a container holds its resources.
@@ -52,26 +67,81 @@ enum Lifetime {
 }
 
 impl PodResources<'_> {
+    /// The demand as 1.34 counts it, which is right in every release unless [`resize`](Self::resize) says otherwise.
     pub fn demand(&self) -> Demand {
+        self.demand_under(ResizeRule::ALL[0])
+    }
+
+    /// The demand under each release's rule, if they differ. `demand` is that of 1.34.
+    pub fn resize(&self, demand: &Demand) -> Option<Resize> {
+        if self.is_at_rest(demand) { None } else { Resize::new(|rule| self.demand_under(rule)) }
+    }
+
+    /// A quick way to see that no status can change the demand, as is so for nearly every pod.
+    fn is_at_rest(&self, demand: &Demand) -> bool {
+        let matches_spec = |container: &Container| {
+            let Some(status) = self.statuses.get(&container.name) else { return true };
+            let spec = &container.resources.requests;
+            status.resources.as_ref().is_none_or(|actual| actual.requests == *spec)
+                && (status.allocated_resources.is_empty() || status.allocated_resources == *spec)
+        };
+        if self.is_resize_infeasible || !self.containers.iter().chain(self.init_containers).all(matches_spec)
+        {
+            return false;
+        }
+        let Some(actuated) = self.pod_actuated else { return true };
+        let is_within_demand = |status: &QuantityMap| {
+            Resources::from(status.clone()).iter().all(|(name, amount)| amount <= demand.requests.get(name))
+        };
+        self.pod_level.requests.is_empty()
+            && self.overhead.is_empty()
+            && is_within_demand(actuated)
+            && is_within_demand(self.pod_allocated)
+    }
+
+    fn demand_under(&self, rule: ResizeRule) -> Demand {
         let with_overhead = |mut total: QuantityMap| {
             add(&mut total, self.overhead);
             total
         };
+        let pod_level = self.pod_level_requests(rule);
         let whole_pod = |mut total: QuantityMap| {
-            total.extend(pod_level(&self.pod_level.requests));
+            total.extend(pod_level.clone());
             with_overhead(total)
         };
-        let requests = whole_pod(self.container_requests(&[]));
+        let requests = whole_pod(self.container_requests(rule, &[]));
         // Upstream scores a pod by its containers while placing it, but by its pod-level requests afterwards.
-        let scored_incoming = Resources::from(with_overhead(self.container_requests(&STAND_INS)));
-        let placed = if pod_level(&self.pod_level.requests).next().is_some() {
+        let scored_incoming = Resources::from(with_overhead(self.container_requests(rule, &STAND_INS)));
+        let placed = if pod_level.is_empty() {
+            scored_incoming.clone()
+        } else {
             let absent: Vec<_> =
                 STAND_INS.into_iter().filter(|(name, _)| !requests.contains_key(*name)).collect();
-            whole_pod(self.container_requests(&absent)).into()
-        } else {
-            scored_incoming.clone()
+            whole_pod(self.container_requests(rule, &absent)).into()
         };
         Demand { requests: requests.into(), scored_incoming, scored_placed: [placed.cpu, placed.memory] }
+    }
+
+    /// The requests stated for the whole pod, which replace the containers' totals of the same resources.
+    fn pod_level_requests(&self, rule: ResizeRule) -> QuantityMap {
+        let stated: QuantityMap = pod_level(&self.pod_level.requests).collect();
+        let Some(actuated) = self.pod_actuated else { return stated };
+        if stated.is_empty() || !rule.reads_pod_status {
+            return stated;
+        }
+        let mut held = actuated.clone();
+        raise(&mut held, self.pod_allocated);
+        if !self.is_resize_infeasible {
+            raise(&mut held, &stated);
+        }
+        match rule.maximum {
+            // These releases look only at the resources that the spec names.
+            Maximum::OfEachContainer => stated
+                .into_keys()
+                .map(|name| (name.clone(), held.get(&name).copied().unwrap_or_default()))
+                .collect(),
+            Maximum::OfTotals => pod_level(&held).collect(),
+        }
     }
 
     /// Limits never decide placement. Extenders and `/metrics/resources` need them.
@@ -85,17 +155,53 @@ impl PodResources<'_> {
     }
 
     /// The containers' requests, with `stand_ins` for those that a container leaves out.
-    fn container_requests(&self, stand_ins: &[(&str, Quantity)]) -> QuantityMap {
-        self.sum_containers(|container, lifetime| {
-            let mut requests = match lifetime {
-                Lifetime::Startup => container.resources.requests.clone(),
-                Lifetime::WholePod => self.resized_requests(container),
-            };
+    fn container_requests(&self, rule: ResizeRule, stand_ins: &[(&str, Quantity)]) -> QuantityMap {
+        let completed = |mut requests: QuantityMap| {
             for (name, quantity) in stand_ins {
                 requests.entry(Str::new(name)).or_insert(*quantity);
             }
             requests
-        })
+        };
+        if rule.maximum == Maximum::OfEachContainer {
+            return self.sum_containers(|container, lifetime| match lifetime {
+                Lifetime::Startup => completed(container.resources.requests.clone()),
+                Lifetime::WholePod => completed(self.resized_requests(container)),
+            });
+        }
+        let total =
+            |account| self.sum_containers(|container, _| completed(self.requests_in(account, container)));
+        let mut largest = if self.is_resize_infeasible { QuantityMap::new() } else { total(Account::Spec) };
+        match self.pod_actuated {
+            Some(actuated)
+                if rule.reads_pod_status && !actuated.is_empty() && !self.pod_allocated.is_empty() =>
+            {
+                raise(&mut largest, self.pod_allocated);
+                raise(&mut largest, actuated);
+            }
+            _ => {
+                raise(&mut largest, &total(Account::Allocated));
+                raise(&mut largest, &total(Account::Actuated));
+            }
+        }
+        largest
+    }
+
+    /// A container's requests in one account. If its status does not give that account, the one before stands in.
+    fn requests_in(&self, account: Account, container: &Container) -> QuantityMap {
+        let status = self.statuses.get(&container.name);
+        let (given, stand_in) = match account {
+            Account::Spec if self.is_resize_infeasible => return QuantityMap::new(),
+            Account::Spec => return container.resources.requests.clone(),
+            Account::Allocated => (status.map(|status| &status.allocated_resources), Account::Spec),
+            Account::Actuated => (
+                status.and_then(|status| status.resources.as_ref()).map(|actual| &actual.requests),
+                Account::Allocated,
+            ),
+        };
+        match given {
+            Some(requests) if !requests.is_empty() => requests.clone(),
+            _ => self.requests_in(stand_in, container),
+        }
     }
 
     /// Containers and sidecars run together; each other init container runs beside the sidecars before it.

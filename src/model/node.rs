@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{Envelope, Interned, Labels, Release, Resources, Str, Taint, internable};
+use super::{Envelope, Interned, Labels, NodeFeatures, Release, Resources, Str, Taint, internable};
 
 /// What a node offers and whom it accepts. Conditions and heartbeats are left out, so most updates to a node
 /// compare equal. A node that is not ready is known by its taints.
@@ -17,6 +17,7 @@ pub struct Node {
     pub allocatable: Interned<Resources>,
     /// Each name of each image, with its size in bytes, sorted by name.
     pub images: Interned<Vec<(Str, i64)>>,
+    pub declared_features: NodeFeatures,
     /// When there is no API server to ask, the kubelets are the best sign of the cluster's release.
     pub kubelet_release: Option<Release>,
 }
@@ -34,6 +35,7 @@ struct Spec {
 struct Status {
     allocatable: Resources,
     images: Vec<Image>,
+    declared_features: Vec<Str>,
     node_info: NodeInfo,
 }
 
@@ -66,6 +68,9 @@ impl From<Envelope<Spec, Status>> for Node {
             unschedulable: spec.unschedulable,
             allocatable: Interned::new(status.allocatable),
             images: Interned::new(images),
+            declared_features: NodeFeatures::satisfying(|feature| {
+                status.declared_features.iter().any(|name| name == feature.name())
+            }),
             kubelet_release: Release::parse(&status.node_info.kubelet_version),
         }
     }

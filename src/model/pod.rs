@@ -1,13 +1,15 @@
 //! A pod, as far as scheduling reads it.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
+use std::sync::Arc;
 
 use serde::Deserialize;
 
 use super::pod_wire::PodWire;
 use super::{
-    Demand, Disk, ExtendedRequests, Interned, Key, Labels, NodeAffinity, Owner, PodAffinity, PodVolume,
-    Resources, SpreadConstraint, Str, Toleration, internable,
+    Demand, Disk, ExtendedRequests, Features, Interned, Key, Labels, NodeAffinity, NodeFeatures, Owner,
+    PodAffinity, PodVolume, Resize, Resources, SpreadConstraint, Str, Toleration, internable,
 };
 
 /// The `schedulerName` of a pod that names none.
@@ -43,8 +45,11 @@ pub struct Pod {
     /// A scheduler has marked it as the victim of a preemption.
     pub is_preempted: bool,
     pub demand: Interned<Demand>,
+    /// Set if releases differ on what the pod holds. [`Pod::counted_under`] then chooses its `demand`.
+    pub resize: Option<Box<Resize>>,
     /// Limits never decide placement. Extenders and `/metrics/resources` need them.
     pub limits: Interned<Resources>,
+    /// As the pod states them. Plugins read [`Pod::tolerations_under`].
     pub tolerations: Interned<Vec<Toleration>>,
     pub node_affinity: Interned<NodeAffinity>,
     pub pod_affinity: Interned<PodAffinity>,
@@ -52,6 +57,9 @@ pub struct Pod {
     pub ports: Interned<Vec<HostPort>>,
     /// The image of each container, with its tag.
     pub images: Interned<Vec<Str>>,
+    /// The images that it mounts as volumes, with their tags.
+    pub image_volumes: Box<[Str]>,
+    pub needed_features: NodeFeatures,
     /// Only the volumes that bear on placement. ConfigMaps, Secrets and the like are left out.
     pub volumes: Box<[PodVolume]>,
     pub device_claims: Box<[PodDeviceClaim]>,
@@ -161,6 +169,7 @@ impl Pod {
             && self.pod_affinity == other.pod_affinity
             && self.spread == other.spread
             && self.ports == other.ports
+            && self.needed_features == other.needed_features
             && self.volumes == other.volumes
             && self.device_claims == other.device_claims
             && self.extended_requests == other.extended_requests
@@ -170,6 +179,26 @@ impl Pod {
 
     /// The pod as the API server will show it once bound.
     pub fn placed_on(&self, node: &Str) -> Self {
-        Self { node_name: Some(node.clone()), pending: None, ..self.clone() }
+        Self { node_name: Some(node.clone()), pending: None, resize: None, ..self.clone() }
+    }
+
+    /// The pod, with the demand that a cluster of these features counts for it.
+    pub fn counted_under(self: Arc<Self>, features: &Features) -> Arc<Self> {
+        match self.resize.as_ref().map(|resize| resize.demand(features)) {
+            Some(demand) if *demand != self.demand && self.node_name.is_some() => {
+                Arc::new(Self { demand: demand.clone(), ..Self::clone(&self) })
+            }
+            _ => self,
+        }
+    }
+
+    /// The tolerations that have any effect in a cluster of these features.
+    #[inline]
+    pub fn tolerations_under(&self, features: &Features) -> Cow<'_, [Toleration]> {
+        let is_in_force = |toleration: &Toleration| toleration.is_in_force(features);
+        if self.tolerations.iter().all(is_in_force) {
+            return Cow::Borrowed(&self.tolerations);
+        }
+        self.tolerations.iter().filter(|toleration| is_in_force(toleration)).cloned().collect()
     }
 }

@@ -77,6 +77,7 @@ pub(super) struct VolumeWire {
     name: Str,
     persistent_volume_claim: Option<Box<SourceWire>>,
     ephemeral: Option<IgnoredAny>,
+    image: Option<Box<ImageWire>>,
     aws_elastic_block_store: Option<Box<SourceWire>>,
     gce_persistent_disk: Option<Box<SourceWire>>,
     azure_disk: Option<Box<SourceWire>>,
@@ -98,7 +99,18 @@ struct SourceWire {
     read_only: bool,
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ImageWire {
+    reference: Str,
+}
+
 impl VolumeWire {
+    /// The image that the volume mounts, with its tag.
+    pub(super) fn image(&self) -> Option<Str> {
+        self.image.as_ref().map(|image| super::container::tagged(&image.reference))
+    }
+
     pub(super) fn into_volume(self, pod_name: &str) -> Option<PodVolume> {
         if let Some(claim) = self.persistent_volume_claim {
             return Some(PodVolume::Claim { name: claim.id, is_ephemeral: false });

@@ -9,8 +9,8 @@ use super::pod_terms::AffinityWire;
 use super::pod_volume::VolumeWire;
 use super::{
     Condition, DEFAULT_SCHEDULER, Envelope, ExtendedRequests, HostPort, Interned, Labels, Map, NodeAffinity,
-    Operator, PendingStatus, Pod, PodAffinity, PodDeviceClaim, PodVolume, QuantityMap, Selector, Set,
-    SpreadSpec, Str, TermKind, Toleration, TolerationOperator,
+    NodeFeature, NodeFeatures, Operator, PendingStatus, Pod, PodAffinity, PodDeviceClaim, PodVolume,
+    QuantityMap, Selector, Set, SpreadSpec, Str, TermKind, Toleration, TolerationOperator,
 };
 
 pub(super) type PodWire = Envelope<Spec, Status>;
@@ -34,6 +34,8 @@ pub struct Spec {
     scheduling_gates: Vec<Named>,
     volumes: Vec<VolumeWire>,
     resource_claims: Vec<ClaimReference>,
+    host_network: bool,
+    host_users: Option<bool>,
     scheduling_group: Option<IgnoredAny>,
     workload_ref: Option<IgnoredAny>,
 }
@@ -71,6 +73,8 @@ pub struct Status {
     start_time: Option<jiff::Timestamp>,
     nominated_node_name: Str,
     resource_claim_statuses: Vec<ClaimReference>,
+    resources: Option<Requirements>,
+    allocated_resources: QuantityMap,
 }
 
 impl Status {
@@ -94,13 +98,16 @@ impl Status {
 
 fn resources<'a>(spec: &'a Spec, status: &'a Status) -> PodResources<'a> {
     let statuses = status.container_statuses.iter().chain(&status.init_container_statuses);
-    let reporting = statuses.filter(|status| status.resources.is_some());
+    let reporting =
+        statuses.filter(|status| status.resources.is_some() || !status.allocated_resources.is_empty());
     PodResources {
         containers: &spec.containers,
         init_containers: &spec.init_containers,
         overhead: &spec.overhead,
         pod_level: &spec.resources,
         statuses: reporting.map(|status| (&status.name, status)).collect(),
+        pod_actuated: status.resources.as_ref().map(|resources| &resources.requests),
+        pod_allocated: &status.allocated_resources,
         is_resize_infeasible: status.condition("PodResizePending").is_some_and(|c| c.reason == "Infeasible"),
     }
 }
@@ -131,6 +138,15 @@ fn host_ports(spec: &Spec) -> Vec<HostPort> {
             ip: non_empty(&port.host_ip).filter(|ip| ip != "0.0.0.0"),
         })
         .collect()
+}
+
+fn needed_features(spec: &Spec) -> NodeFeatures {
+    let containers = || spec.init_containers.iter().chain(&spec.containers);
+    NodeFeatures::satisfying(|feature| match feature {
+        NodeFeature::RestartAllContainers => containers().any(Container::restarts_all),
+        NodeFeature::UserNamespacesOnHostNetwork => spec.host_network && spec.host_users == Some(false),
+        NodeFeature::BindMountOptions => containers().any(Container::has_bind_mount_options),
+    })
 }
 
 fn zero_resources(spec: &Spec) -> Vec<Str> {
@@ -175,7 +191,7 @@ fn unsupported_field(spec: &Spec) -> Option<&'static str> {
 
 fn unsupported_operator(pod: &Pod) -> Option<&'static str> {
     if pod.tolerations.iter().any(|toleration| toleration.operator == TolerationOperator::Unknown) {
-        return Some("a toleration operator other than Equal and Exists");
+        return Some("a toleration operator other than Equal, Exists, Gt and Lt");
     }
     let affinity_queries = pod.pod_affinity.terms.iter().map(|term| &term.when_placed);
     let queries = affinity_queries.chain(pod.spread.iter().map(|constraint| &constraint.pods));
@@ -192,6 +208,8 @@ impl From<PodWire> for Pod {
         let unsupported_field = unsupported_field(&spec);
         let resources = resources(&spec, &status);
         let (demand, limits) = (resources.demand(), resources.limits());
+        let resize = if spec.node_name.is_empty() { None } else { resources.resize(&demand).map(Box::new) };
+        let needed_features = needed_features(&spec);
         let zero_resources = if spec.node_name.is_empty() { zero_resources(&spec) } else { Vec::new() };
         let namespace = &metadata.namespace;
         let (ports, device_claims) = (host_ports(&spec), device_claims(&spec, &status));
@@ -213,6 +231,7 @@ impl From<PodWire> for Pod {
             is_ready: status.is_ready(),
             is_preempted: status.is_preempted(),
             demand: Interned::new(demand),
+            resize,
             limits: Interned::new(limits),
             tolerations: Interned::new(spec.tolerations),
             node_affinity: Interned::new(NodeAffinity { selector, ..spec.affinity.node_affinity }),
@@ -220,6 +239,8 @@ impl From<PodWire> for Pod {
             spread: Interned::new(spread.collect()),
             ports: Interned::new(ports),
             images: Interned::new(images.collect()),
+            image_volumes: spec.volumes.iter().filter_map(VolumeWire::image).collect(),
+            needed_features,
             volumes: volumes(spec.volumes, &metadata.name),
             device_claims,
             extended_requests: ExtendedRequests::read(&spec.init_containers, &spec.containers),

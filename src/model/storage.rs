@@ -252,6 +252,8 @@ impl From<ClassWire> for StorageClass {
 #[serde(from = "Envelope<CsiNodeSpec>")]
 pub struct CsiNode {
     pub name: Str,
+    /// The drivers that are installed on the node.
+    pub drivers: Vec<Str>,
     /// The most volumes that each driver can attach, for drivers that state a limit.
     pub limits: Vec<(Str, usize)>,
 }
@@ -276,9 +278,10 @@ struct CountWire {
 
 impl From<Envelope<CsiNodeSpec>> for CsiNode {
     fn from(wire: Envelope<CsiNodeSpec>) -> Self {
+        let drivers = wire.spec.drivers.iter().map(|driver| driver.name.clone()).collect();
         let limits =
             wire.spec.drivers.into_iter().filter_map(|driver| Some((driver.name, driver.allocatable.count?)));
-        Self { name: wire.metadata.name, limits: limits.collect() }
+        Self { name: wire.metadata.name, drivers, limits: limits.collect() }
     }
 }
 
@@ -289,17 +292,24 @@ pub struct CsiDriver {
     pub name: Str,
     /// It reports its free space in [`StorageCapacity`] objects, which provisioning must then respect.
     pub publishes_capacity: bool,
+    /// Pods that use it are to be kept off nodes where it is not installed.
+    pub must_be_installed: bool,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct CsiDriverSpec {
     storage_capacity: bool,
+    prevent_pod_scheduling_if_missing: bool,
 }
 
 impl From<Envelope<CsiDriverSpec>> for CsiDriver {
     fn from(wire: Envelope<CsiDriverSpec>) -> Self {
-        Self { name: wire.metadata.name, publishes_capacity: wire.spec.storage_capacity }
+        Self {
+            name: wire.metadata.name,
+            publishes_capacity: wire.spec.storage_capacity,
+            must_be_installed: wire.spec.prevent_pod_scheduling_if_missing,
+        }
     }
 }
 
@@ -313,6 +323,8 @@ pub struct StorageCapacity {
     pub nodes: Option<Selector>,
     /// In bytes. `None` means that the driver has not said, so no claim fits.
     pub largest_volume: Option<i64>,
+    /// The room for all volumes together, or 0 if the driver has not said. Only scores read it.
+    pub bytes: i64,
 }
 
 #[derive(Default, Deserialize)]
@@ -331,6 +343,7 @@ impl From<CapacityWire> for StorageCapacity {
             key: wire.metadata.key(),
             class: wire.storage_class_name,
             nodes: wire.node_topology,
+            bytes: wire.capacity.map_or(0, Quantity::whole),
             largest_volume: wire.maximum_volume_size.or(wire.capacity).map(Quantity::whole),
         }
     }

@@ -1,10 +1,11 @@
 //! Taints and tolerations.
 
+use std::cmp::Ordering;
 use std::fmt;
 
 use serde::Deserialize;
 
-use super::{Str, internable};
+use super::{Features, Gate, Str, internable};
 
 pub const UNSCHEDULABLE_TAINT: &str = "node.kubernetes.io/unschedulable";
 pub const NOT_READY_TAINT: &str = "node.kubernetes.io/not-ready";
@@ -34,13 +35,18 @@ pub struct Taint {
     pub effect: Effect,
 }
 
-/// Whether a toleration needs the taint's value to be equal to its own, or takes any value.
+/// How a toleration's value must compare with the taint's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 pub enum TolerationOperator {
     #[default]
     #[serde(alias = "")]
     Equal,
+    /// Any value will do.
     Exists,
+    /// The taint's value is a number greater than the toleration's.
+    Gt,
+    /// The taint's value is a number less than the toleration's.
+    Lt,
     /// Any other word, such as one from a newer release. It tolerates nothing.
     #[serde(other)]
     Unknown,
@@ -91,13 +97,38 @@ impl fmt::Display for Taint {
     }
 }
 
+/// Reads a whole number that is written in the one way that `Gt` and `Lt` accept: with no `+` and no leading zero.
+pub(crate) fn canonical_integer(text: &str) -> Option<i64> {
+    let digits = text.strip_prefix('-').unwrap_or(text);
+    let is_canonical = text == "0" || digits.starts_with(|first| matches!(first, '1'..='9'));
+    if is_canonical { text.parse().ok() } else { None }
+}
+
 impl Toleration {
-    pub(crate) fn tolerates(&self, taint: &Taint) -> bool {
+    /// Whether its operator is `Gt` or `Lt`.
+    pub(crate) fn compares(&self) -> bool {
+        matches!(self.operator, TolerationOperator::Gt | TolerationOperator::Lt)
+    }
+
+    /// `Gt` and `Lt` match nothing while their gate is off.
+    pub(crate) fn is_in_force(&self, features: &Features) -> bool {
+        !self.compares() || features.gates.is_on(Gate::TaintTolerationComparisonOperators)
+    }
+
+    /// Whether its key and effect match the taint's, whatever the values.
+    pub(crate) fn is_aimed_at(&self, taint: &Taint) -> bool {
         (self.effect == Effect::Any || self.effect == taint.effect)
             && (self.key.is_empty() || self.key == taint.key)
+    }
+
+    pub(crate) fn tolerates(&self, taint: &Taint) -> bool {
+        let order = || Some(canonical_integer(&taint.value)?.cmp(&canonical_integer(&self.value)?));
+        self.is_aimed_at(taint)
             && match self.operator {
                 TolerationOperator::Equal => self.value == taint.value,
                 TolerationOperator::Exists => true,
+                TolerationOperator::Gt => order() == Some(Ordering::Greater),
+                TolerationOperator::Lt => order() == Some(Ordering::Less),
                 TolerationOperator::Unknown => false,
             }
     }

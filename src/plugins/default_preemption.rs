@@ -12,7 +12,7 @@ pub(super) const PLUGIN: Declaration = Declaration {
     pre_enqueue: None,
     filter: None,
     score: None,
-    other_points: &[Point::PreEnqueue, Point::PostFilter],
+    other_points: &[Point::PreEnqueue, Point::PostFilter, Point::PodGroupPostFilter],
     // It refuses a pod itself when the victims would overdraw a budget. Fewer of them, or a larger budget, may do.
     wakes: &[Wake::RoomFreed, Wake::Object(&[Kind::PodDisruptionBudget], ObjectChange::always)],
 };

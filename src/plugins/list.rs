@@ -46,7 +46,8 @@ plugins! {
     NodeResourcesBalancedAllocation => node_resources::BALANCED_ALLOCATION,
     ImageLocality => image_locality::PLUGIN,
     DefaultBinder => stand_ins::DEFAULT_BINDER,
-    Extender => extender::PLUGIN,
+    NodeDeclaredFeatures => node_declared_features::PLUGIN,
+    Extender =>  extender::PLUGIN,
     // The example of docs/extending.md.
     #[cfg(test)]
     ExclusiveNode => exclusive_node::PLUGIN,

@@ -14,6 +14,7 @@ mod image_locality;
 pub(crate) mod inter_pod_affinity;
 mod list;
 pub(crate) mod node_affinity;
+mod node_declared_features;
 pub(crate) mod node_ports;
 pub mod node_resources;
 pub(crate) mod node_unschedulable;

@@ -23,7 +23,7 @@ pub(super) const PLUGIN: Declaration = Declaration {
 pub(crate) const CORDONED: Reason = Reason::Fixed("node(s) were unschedulable", Eviction::CannotHelp);
 
 fn might_pass(waiter: &Waiter<'_>, _: Slot, node: &Node) -> bool {
-    !node.unschedulable || Taint::cordon().is_tolerated(waiter.tolerations())
+    !node.unschedulable || Taint::cordon().is_tolerated(&waiter.tolerations())
 }
 
 /// The filter for a pod that does not tolerate a cordon.
@@ -33,7 +33,7 @@ struct Cordons<'a> {
 
 fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
     let nodes = &cycle.state.nodes;
-    if nodes.cordoned().is_empty() || Taint::cordon().is_tolerated(&cycle.pod.tolerations) {
+    if nodes.cordoned().is_empty() || Taint::cordon().is_tolerated(&cycle.tolerations()) {
         return None;
     }
     Some(Box::new(Cordons { nodes }))

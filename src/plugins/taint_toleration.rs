@@ -2,7 +2,7 @@
 
 use super::{Cycle, Declaration, Enabled, Eviction, Filter, Filtering, Overlay, Point, Prepared};
 use super::{Reads, Reason, Reasons, Scores, Scoring, Sieve, Tally, UNNAMED_TAINTS, Waiter};
-use crate::model::{Node, Taint, Toleration};
+use crate::model::{Node, Taint, Toleration, TolerationOperator, canonical_integer};
 use crate::state::{NodeSet, Slot, SlotSet};
 
 pub(super) const PLUGIN: Declaration = Declaration {
@@ -36,7 +36,7 @@ pub(crate) fn repelling<'a>(
 }
 
 fn might_pass(waiter: &Waiter<'_>, _: Slot, node: &Node) -> bool {
-    repelling(&node.taints, waiter.tolerations()).next().is_none()
+    repelling(&node.taints, &waiter.tolerations()).next().is_none()
 }
 
 /// The filter, in a cluster where some node has a hard taint.
@@ -66,6 +66,23 @@ struct Alike<'a> {
 }
 
 impl<'a> Taints<'a> {
+    /// For a taint that a `Gt` or `Lt` toleration was meant for, a clause that says why it does not match.
+    fn failed_comparison(&self, taint: &Taint) -> Option<String> {
+        let mut stated = self.cycle.pod.tolerations.iter();
+        let toleration = stated.find(|toleration| toleration.compares() && toleration.is_aimed_at(taint))?;
+        let Toleration { operator, value, .. } = toleration;
+        if !toleration.is_in_force(&self.cycle.state.features) {
+            return Some(format!(
+                ", since {operator:?} needs the feature gate TaintTolerationComparisonOperators"
+            ));
+        }
+        if let Some(text) = [&taint.value, value].into_iter().find(|text| canonical_integer(text).is_none()) {
+            return Some(format!(", and {operator:?} cannot read {text:?} as a whole number"));
+        }
+        let wanted = if *operator == TolerationOperator::Gt { "greater" } else { "less" };
+        Some(format!(", and {} is not {wanted} than {value}", taint.value))
+    }
+
     /// Splits the nodes into groups, or returns `None` as soon as there are too many to name.
     /// `alike` gives the nodes that belong in one group with a taint at a position.
     fn split(
@@ -113,7 +130,7 @@ impl<'a> Taints<'a> {
 
 impl Filter for Taints<'_> {
     fn sift(&self, sieve: &mut Sieve) {
-        let (index, tolerations) = (self.cycle.state.nodes.hard_taints(), &self.cycle.pod.tolerations);
+        let (index, tolerations) = (self.cycle.state.nodes.hard_taints(), &self.cycle.tolerations());
         if !sieve.is_recording() {
             return index.retain_tolerated(tolerations, &mut sieve.alive);
         }
@@ -129,14 +146,17 @@ impl Filter for Taints<'_> {
 
     fn judge(&self, slot: Slot, _: Overlay<'_>) -> Reasons {
         let Some(node) = self.cycle.state.nodes.get(slot) else { return Reasons::new() };
-        let first = repelling(&node.taints, &self.cycle.pod.tolerations).take(1);
+        let tolerations = self.cycle.tolerations();
+        let first = repelling(&node.taints, &tolerations).take(1);
         first.map(|(_, taint)| Reason::Taint(Box::new(taint.clone()))).collect()
     }
 
     fn details(&self, slot: Slot) -> Vec<String> {
         let taints = self.cycle.state.nodes.get(slot).map_or(&[][..], |node| &node.taints);
-        repelling(taints, &self.cycle.pod.tolerations)
-            .map(|(_, taint)| format!("has untolerated taint {taint}"))
+        repelling(taints, &self.cycle.tolerations())
+            .map(|(_, taint)| {
+                format!("has untolerated taint {taint}{}", self.failed_comparison(taint).unwrap_or_default())
+            })
             .collect()
     }
 }
@@ -145,7 +165,7 @@ fn score(cycle: &Cycle<'_>, feasible: &NodeSet) -> Scores {
     let mut tally = Tally::new(feasible, cycle.tuning.max_cells);
     // Each untolerated soft taint counts one against its node. Those at one position are added together.
     let mut by_position: Vec<NodeSet> = Vec::new();
-    cycle.state.nodes.soft_taints().for_each_untolerated(&cycle.pod.tolerations, |position, tainted| {
+    cycle.state.nodes.soft_taints().for_each_untolerated(&cycle.tolerations(), |position, tainted| {
         by_position.resize_with(position + 1, NodeSet::default);
         tainted.add_to(&mut by_position[position]);
     });

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::collections::{ChangeLog, Checkpoint, CowMap, CowVec, NodeSet, Slot, SlotSet};
 use super::{Ledger, TaintIndex, Topology};
 use crate::model::{
-    Effect, Node, NodeAffinity, NodeSelector, NodeTerm, Operator, Pod, Requirement, Resources, Selector, Str,
-    Taint,
+    Effect, Node, NodeAffinity, NodeFeature, NodeSelector, NodeTerm, Operator, Pod, Requirement, Resources,
+    Selector, Str, Taint,
 };
 
 /// A pod on a node. The copied fields let preemption walk a node without following pointers.
@@ -44,6 +44,8 @@ pub struct Nodes {
     live: Arc<NodeSet>,
     len: usize,
     cordoned: SlotSet,
+    /// The nodes that declare each feature. Indexed by [`NodeFeature`].
+    declaring: [SlotSet; NodeFeature::ALL.len()],
     hard_taints: TaintIndex,
     soft_taints: TaintIndex,
     topologies: CowMap<Str, Arc<Topology>>,
@@ -74,6 +76,10 @@ impl Nodes {
 
     pub fn cordoned(&self) -> &SlotSet {
         &self.cordoned
+    }
+
+    pub(crate) fn declaring(&self, feature: NodeFeature) -> &SlotSet {
+        &self.declaring[feature as usize]
     }
 
     pub fn ledger(&self) -> &Ledger {
@@ -215,6 +221,9 @@ impl Nodes {
         static ABSENT: std::sync::LazyLock<Node> = std::sync::LazyLock::new(Node::default);
         let (old, new) = (old.as_deref().unwrap_or(&ABSENT), new.as_deref().unwrap_or(&ABSENT));
         self.cordoned.set(slot, new.unschedulable);
+        for feature in NodeFeature::ALL {
+            self.declaring[feature as usize].set(slot, new.declared_features.contains(feature));
+        }
         self.reindex_labels(slot, old, new);
         self.reindex_taints(slot, old, new);
         self.reindex_images(slot, old, new);

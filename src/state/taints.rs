@@ -113,8 +113,8 @@ impl TaintTable {
             TolerationOperator::Equal if !key.is_empty() => {
                 self.by_taint.get(&Taint { key: key.clone(), value: value.clone(), effect })
             }
-            // The API server refuses a value without a key, so only a file can ask for this scan.
-            TolerationOperator::Equal => {
+            // A comparison has to try each value. So has a value without a key, which only a file can hold.
+            TolerationOperator::Equal | TolerationOperator::Gt | TolerationOperator::Lt => {
                 for (_, tolerated) in self.by_taint.iter().filter(|(taint, _)| toleration.tolerates(taint)) {
                     tolerated.remove_from(nodes);
                 }
@@ -145,11 +145,11 @@ mod tests {
     }
 
     fn random_toleration(random: &mut fastrand::Rng) -> Toleration {
-        use TolerationOperator::{Equal, Exists, Unknown};
+        use TolerationOperator::{Equal, Exists, Gt, Lt, Unknown};
         let Taint { key, value, effect } = random_taint(random);
         Toleration {
             key: if random.u8(..6) == 0 { Str::default() } else { key },
-            operator: pick(random, &[Equal, Equal, Exists, Unknown]),
+            operator: pick(random, &[Equal, Equal, Exists, Gt, Lt, Unknown]),
             value,
             effect: pick(random, &[effect, Effect::Any]),
             toleration_seconds: None,

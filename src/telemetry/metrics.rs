@@ -122,6 +122,9 @@ fn point_label(point: Point) -> &'static str {
         Point::PreBind => "PreBind",
         Point::Bind => "Bind",
         Point::PostBind => "PostBind",
+        Point::PlacementGenerate => "PlacementGenerate",
+        Point::PlacementScore => "PlacementScore",
+        Point::PodGroupPostFilter => "PodGroupPostFilter",
     }
 }
 

@@ -71,14 +71,14 @@ pub enum Strategy {
 }
 
 /// Turns a percentage in use into a score. The configuration calls it a `shape`.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Curve {
     /// In order of utilization, with no two at the same.
     pub points: Vec<CurvePoint>,
 }
 
 /// A corner of a [`Curve`]. Both numbers are from 0 to 100.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct CurvePoint {
     pub utilization: i64,
     pub score: i64,

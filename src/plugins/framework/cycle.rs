@@ -1,10 +1,11 @@
 //! What a plugin may read during one attempt: one pod, one profile and one state.
 
+use std::borrow::Cow;
 use std::cell::{OnceCell, RefCell};
 use std::time::Duration;
 
 use super::{Point, Profile, selection};
-use crate::model::{AffinityTerm, Interned, Pod, SpreadConstraint};
+use crate::model::{AffinityTerm, Interned, Pod, SpreadConstraint, Toleration};
 use crate::plugins::eviction_policy::EvictionPolicy;
 use crate::plugins::node_resources::Column;
 use crate::plugins::{Plugin, dynamic_resources, volume_binding};
@@ -125,6 +126,11 @@ impl<'a> Cycle<'a> {
             pod_index: selection::index_for(state, pod, spread, tuning),
             covering_terms: OnceCell::new(),
         }
+    }
+
+    /// Those of the pod's tolerations that are in force.
+    pub(crate) fn tolerations(&self) -> Cow<'a, [Toleration]> {
+        self.pod.tolerations_under(&self.state.features)
     }
 
     /// The nodes that the pod's selector and required node affinity admit.

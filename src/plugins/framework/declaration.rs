@@ -19,10 +19,14 @@ pub enum Point {
     PreBind,
     Bind,
     PostBind,
+    // Later releases have these for groups of pods. A configuration may name them.
+    PlacementGenerate,
+    PlacementScore,
+    PodGroupPostFilter,
 }
 
 impl Point {
-    pub(super) const COUNT: usize = Self::PostBind as usize + 1;
+    pub(super) const COUNT: usize = Self::PodGroupPostFilter as usize + 1;
 }
 
 /// All of one plugin. No part has a default, so a plugin cannot leave one out by accident:
@@ -137,6 +141,7 @@ impl Declaration {
             Point::Score => self.score.is_some(),
             Point::QueueSort | Point::PostFilter | Point::PreScore | Point::Reserve => false,
             Point::Permit | Point::PreBind | Point::Bind | Point::PostBind => false,
+            Point::PlacementGenerate | Point::PlacementScore | Point::PodGroupPostFilter => false,
         };
         has_function || self.other_points.contains(&point)
     }

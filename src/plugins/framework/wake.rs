@@ -3,12 +3,14 @@
 //! A refused pod is parked until such a change comes. Waking too many pods only costs time. Waking too few leaves
 //! a pod Pending for minutes although it would fit, so when in doubt a plugin should say yes.
 
+use std::borrow::Cow;
 use std::hash::Hash;
 use std::sync::LazyLock;
 
 use super::{PluginSet, Point, Profile};
 use crate::model::{
-    Demand, Key, Kind, NodeAffinity, Pod, PodAffinity, PodDeviceClaim, SpreadConstraint, Str, Toleration,
+    Demand, Key, Kind, NodeAffinity, NodeFeatures, Pod, PodAffinity, PodDeviceClaim, SpreadConstraint, Str,
+    Toleration,
 };
 use crate::plugins::Plugin;
 use crate::plugins::eviction_policy::EvictionPolicy;
@@ -109,7 +111,7 @@ impl<'a> Waiter<'a> {
         // A pod with claims waits for those very claims, so it is like no other.
         let has_claims = !pod.volumes.is_empty() || !pod.device_claims.is_empty();
         let name = has_claims.then_some(&pod.key.name);
-        (rules, name, &pod.key.namespace, pod.priority, pod.never_preempts)
+        (rules, pod.needed_features, name, &pod.key.namespace, pod.priority, pod.never_preempts)
     }
 
     pub fn namespace(&self) -> &'a Str {
@@ -120,8 +122,12 @@ impl<'a> Waiter<'a> {
         &self.pod.demand
     }
 
-    pub fn tolerations(&self) -> &'a [Toleration] {
-        &self.pod.tolerations
+    pub fn tolerations(&self) -> Cow<'a, [Toleration]> {
+        self.pod.tolerations_under(&self.state.features)
+    }
+
+    pub fn needed_features(&self) -> NodeFeatures {
+        self.pod.needed_features
     }
 
     pub fn node_affinity(&self) -> &'a NodeAffinity {

@@ -9,6 +9,7 @@ pub(crate) use column::{Column, Columns};
 pub use fit::Needs;
 #[cfg(test)]
 pub(crate) use fit::TOO_MANY_PODS;
+pub(super) use scorer::percent;
 
 use super::{Cycle, Declaration, Enabled, Filtering, Point, Reads, Scores, Scoring, Wake};
 use crate::model::Kind;
@@ -26,7 +27,7 @@ pub(super) const FIT: Declaration = Declaration {
         might_pass: Some(fit::might_pass),
     }),
     score: Some(Scoring { default_weight: 1, score: fit_scores }),
-    other_points: &[Point::PreFilter, Point::PreScore],
+    other_points: &[Point::PreFilter, Point::PreScore, Point::PlacementScore],
     wakes: &[
         Wake::RoomFreed,
         // A class may back an extended resource that the nodes were found to lack.

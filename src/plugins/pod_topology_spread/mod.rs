@@ -148,7 +148,7 @@ fn counted_nodes(cycle: &Cycle<'_>, constraint: &SpreadConstraint, mut nodes: No
         nodes.intersect(cycle.admitted());
     }
     if constraint.honors_taints {
-        cycle.state.nodes.hard_taints().retain_tolerated(&cycle.pod.tolerations, &mut nodes);
+        cycle.state.nodes.hard_taints().retain_tolerated(&cycle.tolerations(), &mut nodes);
     }
     nodes
 }

@@ -19,7 +19,7 @@ pub(super) struct Shape {
 }
 
 impl Shape {
-    fn of(claim: &VolumeClaim) -> Self {
+    pub fn of(claim: &VolumeClaim) -> Self {
         Self {
             flavor: claim.flavor.clone(),
             bytes: claim.bytes,
@@ -73,7 +73,10 @@ impl<'a> Competitors<'a> {
         let all_nodes = &self.state.nodes;
         let mut lacking = vec![NodeSet::default(); self.searches.len()];
         if let Some(affinities) = self.few_affinities() {
-            for alike in self.split(nodes, affinities) {
+            // Nodes that satisfy the same affinities see the same volumes.
+            let boundaries =
+                affinities.into_iter().flatten().map(|affinity| all_nodes.matching_any(affinity));
+            for alike in partition(nodes, boundaries) {
                 let Some(node) = alike.first().and_then(|slot| all_nodes.get(slot)) else { continue };
                 for (volume, lacking) in self.choose(node).zip(&mut lacking) {
                     if volume.is_none() {
@@ -102,7 +105,7 @@ impl<'a> Competitors<'a> {
     }
 
     /// The node affinities of the volumes that the claims might take, unless there are many.
-    fn few_affinities(&self) -> Option<Vec<&'a VolumeAffinity>> {
+    pub fn few_affinities(&self) -> Option<Vec<&'a VolumeAffinity>> {
         let mut distinct = Vec::new();
         for affinity in self.searches.iter().flat_map(VolumeSearch::affinities) {
             if !distinct.contains(&affinity) {
@@ -114,19 +117,18 @@ impl<'a> Competitors<'a> {
         }
         Some(distinct)
     }
+}
 
-    /// Divides the nodes so that those in one part satisfy the same affinities, and so see the same volumes.
-    fn split(&self, nodes: &NodeSet, affinities: Vec<&VolumeAffinity>) -> Vec<NodeSet> {
-        let mut parts = vec![nodes.clone()];
-        for affinity in affinities.into_iter().flatten() {
-            let matching = self.state.nodes.matching_any(affinity);
-            for at in 0..parts.len() {
-                if parts[at].intersects(&matching) && !parts[at].is_subset(&matching) {
-                    let inside = parts[at].split_off(&matching);
-                    parts.push(inside);
-                }
+/// Divides the nodes so that each part lies wholly inside or wholly outside each of the boundaries.
+pub(super) fn partition(nodes: &NodeSet, boundaries: impl IntoIterator<Item = NodeSet>) -> Vec<NodeSet> {
+    let mut parts = vec![nodes.clone()];
+    for boundary in boundaries {
+        for at in 0..parts.len() {
+            if parts[at].intersects(&boundary) && !parts[at].is_subset(&boundary) {
+                let inside = parts[at].split_off(&boundary);
+                parts.push(inside);
             }
         }
-        parts
     }
+    parts
 }

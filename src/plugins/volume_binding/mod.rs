@@ -2,6 +2,7 @@
 
 mod matching;
 mod provisioning;
+mod score;
 
 use std::sync::Arc;
 
@@ -24,7 +25,7 @@ pub(super) const PLUGIN: Declaration = Declaration {
         reads: Reads::Anything,
         might_pass: None,
     }),
-    score: Some(Scoring { default_weight: 1, score: |_, _| None }),
+    score: Some(Scoring { default_weight: 1, score: score::score }),
     other_points: &[Point::PreScore, Point::Reserve, Point::PreBind],
     wakes: &[
         Wake::Object(CLAIM_KINDS, ObjectChange::concerns),
@@ -53,6 +54,7 @@ pub(crate) struct Cache {
     free_volumes: Verdicts<Vec<Shape>>,
     /// Which nodes have the space to provision a claim.
     space: Verdicts<Size>,
+    scores: score::ScoreCache,
 }
 
 /// What must be written before the pod can be bound.
@@ -344,7 +346,11 @@ impl Filter for Binding<'_> {
         let describe = |(claim, reason): (&VolumeClaim, Reason)| match reason {
             VOLUME_MISSING => format!("the volume of claim {} does not exist", claim.key),
             OUT_OF_REACH => format!("cannot reach the volume of claim {}", claim.key),
-            NO_SPACE => format!("has too little storage to provision claim {}", claim.key),
+            NO_SPACE => format!(
+                "has too little storage to provision claim {}: {}",
+                claim.key,
+                provisioning::shortage(self.claims.state, claim, slot)
+            ),
             _ => format!("has no free volume for claim {}, and none can be provisioned", claim.key),
         };
         self.failures(slot).map(describe).collect()

@@ -3,18 +3,41 @@
 use std::sync::Arc;
 
 use super::{NO_SPACE, NO_VOLUME};
-use crate::model::{StorageCapacity, Str, VolumeClaim};
+use crate::model::{StorageCapacity, StorageClass, Str, VolumeClaim, format_amount};
 use crate::plugins::{Reason, Verdicts};
 use crate::state::{NodeSet, Slot, State};
 
 /// Up to this many capacities in a class, as when there is one for each zone, all are read for each claim.
-const FEW_CAPACITIES: usize = 16;
+pub(super) const FEW_CAPACITIES: usize = 16;
 
 /// All of a claim that decides where there is space for it.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Size {
     class: Str,
     bytes: i64,
+}
+
+/// The claim's class, if its driver publishes how much space it has.
+pub(super) fn measured_class<'a>(state: &'a State, claim: &VolumeClaim) -> Option<&'a StorageClass> {
+    let class = state.storage.classes.get(&claim.flavor.class)?;
+    let driver = state.storage.drivers.get(&class.provisioner)?;
+    if driver.publishes_capacity { Some(class) } else { None }
+}
+
+/// For `explain`: the size of a claim that there is no space for on the node, and the space that there is.
+pub(super) fn shortage(state: &State, claim: &VolumeClaim, slot: Slot) -> String {
+    let capacities = state
+        .nodes
+        .get(slot)
+        .into_iter()
+        .flat_map(|node| state.storage.capacities_on(&claim.flavor.class, node));
+    let needed = format_amount("storage", claim.bytes);
+    match capacities.filter_map(|capacity| capacity.largest_volume).max() {
+        Some(largest) => {
+            format!("it needs {needed}, and there is room for {}", format_amount("storage", largest))
+        }
+        None => format!("it needs {needed}, and the driver reports no capacity there"),
+    }
 }
 
 /// The nodes on which one claim could be provisioned.
@@ -37,7 +60,7 @@ impl Provisionable {
             Some(topologies) => nodes.matching_any(topologies),
             None => nodes.live().clone(),
         };
-        if storage.drivers.get(&class.provisioner).is_none_or(|driver| !driver.publishes_capacity) {
+        if measured_class(state, claim).is_none() {
             return Self { roomy: allowed.clone(), allowed };
         }
         let is_enough = |capacity: &Arc<StorageCapacity>| capacity.largest_volume >= Some(claim.bytes);

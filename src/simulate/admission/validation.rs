@@ -5,7 +5,8 @@ use serde_json::Value;
 
 use super::Fault;
 use crate::model::{
-    NAME_FIELD, Quantity, did_you_mean, is_extended, is_label_key, is_label_value, is_scalar, nearest,
+    NAME_FIELD, Quantity, canonical_integer, did_you_mean, is_extended, is_label_key, is_label_value,
+    is_scalar, nearest,
 };
 use crate::simulate::{entries, items, text};
 
@@ -183,9 +184,14 @@ fn pod_spec(spec: &At<'_>) -> Checked {
 
 fn toleration(at: &At<'_>) -> Checked {
     at.only(&["key", "operator", "value", "effect", "tolerationSeconds"])?;
-    at.get("operator").optional(&["Equal", "Exists"])?;
+    at.get("operator").optional(&["Equal", "Exists", "Gt", "Lt"])?;
     at.get("effect").optional(&EFFECTS)?;
-    at.get("value").label_value()?;
+    if matches!(text(at.get("operator").value), "Gt" | "Lt") {
+        let is_number = canonical_integer(text(at.get("value").value)).is_some();
+        at.get("value").require(is_number, "must be a whole number in quotes, with no + or leading zero")?;
+    } else {
+        at.get("value").label_value()?;
+    }
     let exists = at.get("operator").value == "Exists";
     at.get("value").require(
         !exists || !at.get("value").is_set(),

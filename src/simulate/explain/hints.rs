@@ -40,6 +40,8 @@ pub(super) fn find(cycle: &Cycle<'_>, feasible: &NodeSet, failing: &[Failing]) -
         .pod
         .tolerations
         .iter()
+        // The details of a node say why a comparison fails there.
+        .filter(|toleration| !toleration.compares())
         .filter_map(|toleration| near_miss(toleration, cycle.pod, &taints))
         .collect();
     hints.extend(not_held(cycle, &taints, feasible));
@@ -173,7 +175,7 @@ fn unknown_labels(cycle: &Cycle<'_>) -> Vec<Hint> {
 fn too_many_replicas(cycle: &Cycle<'_>) -> Option<Hint> {
     let (state, pod) = (cycle.state, cycle.pod);
     let mut usable = cycle.admitted().clone();
-    state.nodes.hard_taints().retain_tolerated(&pod.tolerations, &mut usable);
+    state.nodes.hard_taints().retain_tolerated(&cycle.tolerations(), &mut usable);
     let mut own = pod
         .pod_affinity
         .of_kind(TermKind::AntiAffinity)
@@ -231,9 +233,7 @@ fn spread_held_back(cycle: &Cycle<'_>) -> Vec<Hint> {
             hints.push(hint("min-domains", text));
         }
         let is_tainted = |slot| {
-            nodes
-                .get(slot)
-                .is_some_and(|node| repelling(&node.taints, &cycle.pod.tolerations).next().is_some())
+            nodes.get(slot).is_some_and(|node| repelling(&node.taints, &cycle.tolerations()).next().is_some())
         };
         let usable: NodeSet = compared.iter().filter(|slot| !is_tainted(*slot)).collect();
         let is_barred = |value: &&Str| {

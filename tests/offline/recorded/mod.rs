@@ -34,11 +34,17 @@ macro_rules! families {
 families! {
     balanced_allocation,
     broken_pools,
+    comparison_tolerations,
     consumable_capacity,
+    declared_features,
     device_taints,
     extended_resources,
     first_available,
+    image_volumes,
     partitionable_devices,
+    pod_level_resize,
+    storage_capacity_scoring,
+    volume_limit_scaling,
 }
 
 /// One pod, the cluster that it met, and what kube-scheduler did with it.
