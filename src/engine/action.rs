@@ -55,6 +55,10 @@ pub enum Action {
     Failed { pod: Arc<Pod>, profile: usize, message: String },
     /// Delete the victims, and report `Evicted` when every call has ended.
     Evict { preemptor: Arc<Pod>, profile: usize, node: Str, victims: Vec<Arc<Pod>> },
+    /// These victims are terminating already, so there is nothing to write. A simulation can let them go at once.
+    Await { preemptor: Arc<Pod>, victims: Vec<Arc<Pod>> },
+    /// Record that a victim lost its node to the preemptor before it was bound. It is not deleted.
+    Displaced { victim: Arc<Pod>, preemptor: Arc<Pod>, profile: usize, node: Str },
     /// Ask the extenders, and report `Advised`.
     Consult { pod: Arc<Pod>, question: Question },
     /// Count an attempt that had been waiting for extenders, and has now ended.

@@ -9,8 +9,8 @@ use super::status::{SCHEDULER_ERROR, UNSCHEDULABLE};
 use super::transaction::{CommitError, Rejection};
 use super::{Action, Answer, Attempt, AttemptResult, Candidate, Diagnosis, Engine, Verdict};
 
-use crate::model::{Pod, Str};
-use crate::plugins;
+use crate::model::{Pod, Release, Str};
+use crate::plugins::{self, Point};
 
 impl Engine {
     /// Tries one pod, or returns `None` if none may be tried now. Call it only when there is room to send a
@@ -131,7 +131,7 @@ impl Engine {
         // The extenders judged a cluster that has changed since, so their refusal may no longer stand.
         let was_advised = self.queue.get(&pod.key).is_some_and(|entry| entry.advice.is_some());
         let is_stale = was_advised && self.queue.has_missed_changes(&pod.key);
-        if !diagnosis.keeps_nomination {
+        if !diagnosis.keeps_nomination || self.always_clears_nomination(pod) {
             self.nominate(pod, None, now);
         }
         self.record_rejection(pod, why, now);
@@ -142,6 +142,12 @@ impl Engine {
             self.queue.park(&pod.key);
         }
         Ok(())
+    }
+
+    /// From 1.35, a failed attempt clears the nomination in a profile that has no PostFilter plugin to decide about it.
+    fn always_clears_nomination(&self, pod: &Pod) -> bool {
+        let profile = &self.config().profiles[self.profile_of(pod).unwrap_or(0)];
+        self.state.features.release >= Release::v1(35) && profile.at(Point::PostFilter).is_empty()
     }
 
     /// Starts the pod's backoff and tells its owner why. The caller then gives it a stage.

@@ -20,6 +20,7 @@ impl Engine {
             }
         }
         if placement.needs_preparing() {
+            self.report_destination(&placement);
             self.begin_preparing(placement);
         } else {
             self.send_binding(placement, now);

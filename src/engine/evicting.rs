@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::queue::{ATTEMPT_FAILED, Stage};
 use super::transaction::Rejection;
 use super::{Action, Engine};
-use crate::model::{Pod, Str};
+use crate::model::{Pod, Release, Str};
 use crate::plugins::PluginSet;
 
 impl Engine {
@@ -23,18 +23,46 @@ impl Engine {
         self.nominate(pod, Some(&node), now);
         self.record_rejection(pod, why, now);
         self.displace_nominees(pod, &node, now);
-        // An earlier preemptor may have chosen the same victims. They need only be waited for.
+        let release = self.state.features.release;
+        // From 1.35, a victim that is terminating is only waited for.
+        let is_leaving = |victim: &mut Arc<Pod>| release >= Release::v1(35) && victim.is_terminating;
+        let leaving: Vec<_> = victims.extract_if(.., is_leaving).collect();
+        if !leaving.is_empty() {
+            self.actions.push(Action::Await { preemptor: Arc::clone(pod), victims: leaving });
+        }
+        // In any release, so is one that an earlier preemptor has chosen.
         victims.retain(|victim| !self.state.is_being_evicted(victim));
+        // From 1.36, a victim that is still waiting for its volumes or devices only loses its node.
+        let is_unbound =
+            |victim: &mut Arc<Pod>| release >= Release::v1(36) && self.queue.is_in(victim, Stage::Preparing);
+        let unbound: Vec<_> = victims.extract_if(.., is_unbound).collect();
         let Some(entry) = self.queue.get(&pod.key) else { return };
         let profile = entry.profile;
         if victims.is_empty() {
-            return self.queue.park(&pod.key);
+            self.queue.park(&pod.key);
+        } else {
+            for victim in &victims {
+                self.state.order_eviction(victim, now);
+            }
+            self.queue.move_to(&pod.key, Stage::Evicting, ATTEMPT_FAILED);
+            self.actions.push(Action::Evict {
+                preemptor: Arc::clone(pod),
+                profile,
+                node: node.clone(),
+                victims,
+            });
         }
-        for victim in &victims {
-            self.state.order_eviction(victim, now);
+        // This comes last, so that the room which it frees wakes the preemptor.
+        for victim in unbound {
+            self.unassume(&victim.key, format!("preempted by pod {} before it was bound", pod.uid), now);
+            self.preparations.check_soon(now);
+            self.actions.push(Action::Displaced {
+                victim,
+                preemptor: Arc::clone(pod),
+                profile,
+                node: node.clone(),
+            });
         }
-        self.queue.move_to(&pod.key, Stage::Evicting, ATTEMPT_FAILED);
-        self.actions.push(Action::Evict { preemptor: Arc::clone(pod), profile, node, victims });
     }
 
     /// The pod left no room for the node's lesser nominees, so they must look again.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Engine;
 use super::queue::{ExtenderSet, Stage};
-use crate::model::{Key, Pod, PodDeviceClaim, Str};
+use crate::model::{Key, Pod, PodDeviceClaim, Release, Str};
 
 /// How far along a pod is, whichever scheduler it belongs to. [`Stage`] says more about those that are ours.
 enum Life {
@@ -62,6 +62,13 @@ impl Engine {
         match (life, &pod.node_name) {
             (Life::Unknown, None) => self.add_pending(&pod, now),
             (Life::Pending(old), None) => self.update_pending(&old, &pod, now),
+            // The API server will refuse to bind it. From 1.35 its room is freed without waiting for that.
+            (Life::Assumed(..), None)
+                if pod.is_terminating && self.state.features.release >= Release::v1(35) =>
+            {
+                self.remove_pod(&pod.key, now);
+                self.state.set_pod(&pod, None);
+            }
             (Life::Assumed(old, node), None) => {
                 self.seat(&pod, &node, Some((&old, &node)), now);
                 self.update_queued(&old, &pod, now);

@@ -31,7 +31,11 @@ pub(super) fn refused(cycle: &Cycle<'_>, Refusal { plugin, reason }: Refusal) ->
         && position(Plugin::DynamicResources).is_none_or(|at| Some(at) > position(plugin));
     if !ends_early && profile.runs(Point::PostFilter, Plugin::DefaultPreemption) {
         diagnosis.tried_preemption = true;
-        Preemption::unhelpful(cycle.pod, nodes).record(&mut diagnosis, Vec::new());
+        Preemption::unhelpful(cycle.pod, nodes).record(
+            &mut diagnosis,
+            Vec::new(),
+            cycle.state.features.release,
+        );
     }
     diagnosis
 }
@@ -81,7 +85,7 @@ impl Rejected<'_> {
         if let Preemption::Ask(candidates) = preemption {
             return Verdict::Ask(Question::Victims(candidates));
         }
-        preemption.record(&mut diagnosis, notes);
+        preemption.record(&mut diagnosis, notes, cycle.state.features.release);
         Verdict::Unschedulable(diagnosis)
     }
 

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{Action, Engine};
-use crate::model::{Key, Pod, Str};
+use super::{Action, Engine, Placement};
+use crate::model::{Gate, Key, Pod, Str};
 
 /// The reason in the condition of a pod that fits nowhere. Autoscalers look for it.
 pub(super) const UNSCHEDULABLE: &str = "Unschedulable";
@@ -60,6 +60,24 @@ impl Engine {
             None => PodStatus::shown_by(&entry.pod),
         };
         self.report(key, status);
+    }
+
+    /// Shows the chosen node as the pod's nomination while its claims are prepared, which can take minutes. An
+    /// autoscaler then knows that the node is needed, and a new leader that the pod should go there.
+    pub(super) fn report_destination(&mut self, placement: &Placement) {
+        if !self.state.features.gates.is_on(Gate::NominatedNodeNameForExpectation) {
+            return;
+        }
+        let Some(entry) = self.queue.get_mut(&placement.pod.key) else { return };
+        // With no reason, the write leaves the pod's condition as it is.
+        let status = PodStatus { nominated_node: Some(placement.node.clone()), ..PodStatus::default() };
+        // A preemptor usually shows the node already, unless a change to that is still on its way.
+        let is_shown = entry.pod.nominated_node() == Some(&placement.node)
+            && entry.reported.as_ref().is_none_or(|last| last.status.nominated_node == status.nominated_node);
+        if !is_shown {
+            self.actions.push(Action::SetStatus { pod: Arc::clone(&entry.pod), status: status.clone() });
+        }
+        entry.reported = Some(Box::new(Reported { status, may_be_dropped: true }));
     }
 
     /// Adds the current nomination to the status, and asks for it to be written unless it already has been.

@@ -75,13 +75,11 @@ impl Cluster {
             }
             Action::Failed { pod, message, .. } => self.result(&pod.key).message = Some(message),
             Action::Evict { preemptor, victims, .. } => {
-                self.result(&preemptor.key)
-                    .victims
-                    .extend(victims.iter().map(|victim| victim.key.to_string()));
-                victims.iter().for_each(|victim| self.evict(victim, Cause::Preemption, 0));
+                self.preempt(&preemptor, &victims);
                 self.engine
                     .conclude(Outcome::Evicted { preemptor, deleted: victims, spared: Vec::new() }, NOW);
             }
+            Action::Await { preemptor, victims } => self.preempt(&preemptor, &victims),
             Action::Deallocate { claim, .. } if claim.is_for_extended_resources => self.delete_claim(&claim),
             Action::Deallocate { claim, .. } => {
                 self.add(Object::DeviceClaim(Arc::new(DeviceClaim {
@@ -92,6 +90,13 @@ impl Cluster {
                 })));
             }
             _ => {}
+        }
+    }
+
+    fn preempt(&mut self, preemptor: &Pod, victims: &[Arc<Pod>]) {
+        for victim in victims {
+            self.result(&preemptor.key).victims.push(victim.key.to_string());
+            self.evict(victim, Cause::Preemption, 0);
         }
     }
 

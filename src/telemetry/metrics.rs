@@ -29,6 +29,9 @@ pub struct Metrics {
     attempt_duration: HistogramVec,
     pending: IntGaugeVec,
     incoming: IntCounterVec,
+    queued_entities: IntGaugeVec,
+    incoming_entities: IntCounterVec,
+    scheduled_after_flush: IntCounter,
     attempts_per_pod: Histogram,
     preemption_attempts: IntCounter,
     pub preemption_victims: Histogram,
@@ -167,6 +170,20 @@ impl Metrics {
                 "Pods that entered each queue, by cause.",
                 &["queue", "event"],
             )?,
+            queued_entities: b.gauges(
+                "scheduler_queued_entities",
+                "Entries in each queue.",
+                &["queue", "type"],
+            )?,
+            incoming_entities: b.counters(
+                "scheduler_queue_incoming_entities_total",
+                "Entries that joined each queue, by cause.",
+                &["queue", "event", "type"],
+            )?,
+            scheduled_after_flush: b.add(IntCounter::new(
+                "scheduler_pod_scheduled_after_flush_total",
+                "Pods that found a node after being parked for too long, with no change to wake them.",
+            ))?,
             attempts_per_pod: b.histogram(
                 "scheduler_pod_scheduling_attempts",
                 "Attempts that a bound pod took.",
@@ -424,11 +441,14 @@ impl Metrics {
         let (queue, state) = (engine.queue(), engine.state());
         for name in QUEUES {
             self.pending.with_label_values(&[queue_label(name)]).set(queue.size(name) as i64);
+            self.queued_entities.with_label_values(&[queue_label(name), "pod"]).set(queue.size(name) as i64);
         }
         for ((name, event), total) in queue.arrivals() {
             let counter = self.incoming.with_label_values(&[queue_label(*name), event]);
             raise_to(&counter, *total);
+            raise_to(&self.incoming_entities.with_label_values(&[queue_label(*name), event, "pod"]), *total);
         }
+        raise_to(&self.scheduled_after_flush, queue.placed_after_sweep());
         for ((profile, plugin), parked) in queue.parked_by_plugin() {
             self.unschedulable
                 .with_label_values(&[Plugin::name(*plugin), &self.profiles[*profile]])

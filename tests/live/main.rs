@@ -13,6 +13,7 @@ mod extenders;
 mod faults;
 mod leadership;
 mod monitoring;
+mod nominations;
 mod optional_kinds;
 mod packaging;
 mod preemption;

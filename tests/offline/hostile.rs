@@ -68,7 +68,7 @@ fn a_field_that_is_not_implemented_is_named() {
     for (rule, named) in [
         (json!({"spec": {"schedulingGroup": {"podGroupName": "gang"}}}), "uses spec.schedulingGroup, which"),
         (
-            json!({"spec": {"tolerations": [{"key": "a", "operator": "Gt", "value": "1"}]}}),
+            json!({"spec": {"tolerations": [{"key": "a", "operator": "Near", "value": "1"}]}}),
             "a toleration operator",
         ),
         (uses_device("gpu"), "resource claim default/gpu uses novelty, which"),

@@ -7,14 +7,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use kube_berth::engine::{Engine, Options, QueueName, Verdict};
+use kube_berth::engine::{Engine, Options, QueueName, Ranked, Verdict, rank};
 use kube_berth::model::{Features, Kind, Pod, Release};
 use kube_berth::plugins::{Eviction, Filter, Overlay, Plugin, Reads, Sieve, Tuning, Wake};
 use kube_berth::state::NodeSet;
 use serde_json::{Value, json};
 
 use crate::support::client::text;
-use crate::support::objects::{Merge, decode_pod, engine, remove, upsert};
+use crate::support::objects::{Merge, decode_pod, engine, pod, remove, upsert, uses_volume, volume_claim};
 use crate::support::random::{NAMESPACES, Random};
 use crate::support::size;
 
@@ -41,7 +41,10 @@ impl Cluster {
         let mut profile = random.profile("kube-berth");
         profile["plugins"] = plugins;
         let mut engine = engine(json!({"profiles": [profile]}), options);
-        engine.set_features(Features::of(Release::NEWEST, &[]).unwrap(), Duration::ZERO);
+        engine.set_features(
+            Features::of(Release::NEWEST, &["TaintTolerationComparisonOperators=true"]).unwrap(),
+            Duration::ZERO,
+        );
         let mut cluster = Self { random, engine, objects: Vec::new(), former: Vec::new() };
         cluster.add_all([Random::storage_classes(), Random::device_classes()].concat());
         for _ in 0..nodes {
@@ -56,10 +59,17 @@ impl Cluster {
     }
 
     fn add(&mut self, object: Value) {
-        // Only nodes, namespaces and groupings are ever made twice under one name.
+        let object = self.random.with_later_fields(object);
+        // Only these kinds are ever made twice under one name.
         if matches!(
             text(&object["kind"]),
-            "Node" | "Namespace" | "Service" | "ReplicationController" | "ReplicaSet" | "StatefulSet"
+            "Node"
+                | "Namespace"
+                | "Service"
+                | "ReplicationController"
+                | "ReplicaSet"
+                | "StatefulSet"
+                | "CSINode"
         ) {
             let id = |object: &Value| {
                 [&object["kind"], &object["metadata"]["namespace"], &object["metadata"]["name"]]
@@ -129,7 +139,7 @@ impl Cluster {
         } else {
             self.add_all(objects);
         }
-        pod
+        self.random.with_later_fields(pod)
     }
 
     /// Takes away the nodes that the filter passes, and returns them, unless it refuses none. Spreading always
@@ -251,6 +261,44 @@ fn sift_equals_judge() {
         }
     }
     assert_eq!(refusers, filters().collect());
+}
+
+/// Scores of storage come from a cache, or from one node that answers for its zone. A cold engine that is asked
+/// about a single node has neither shortcut.
+#[test]
+fn storage_scores_equal_those_of_each_node_alone() {
+    let storage_score = |ranked: &Ranked| {
+        ranked.scores.iter().find(|(plugin, _)| *plugin == Plugin::VolumeBinding).map(|(_, score)| *score)
+    };
+    let mut seen = BTreeSet::new();
+    for seed in 0..size("PLUGIN_SEEDS", 30) / 3 {
+        let mut cluster = Cluster::new(seed, [4, 24][seed as usize % 2], json!({}));
+        let mut pods = Vec::new();
+        for (name, class) in [("a", "local"), ("b", "measured"), ("c", "zonal")] {
+            cluster.add(volume_claim(name, class));
+            pods.push(decode_pod(&pod(name, "0").with(uses_volume(name))));
+        }
+        for round in 0..25 {
+            for _ in 0..if round == 0 && seed % 2 == 1 { 150 } else { 2 } {
+                let supply = cluster.random.storage_supply();
+                cluster.add_all(supply);
+            }
+            for step in cluster.steps() {
+                cluster.take(step);
+            }
+            let pod = &pods[round % pods.len()];
+            let warm =
+                cluster.engine.inspect(pod, |filters| rank(filters.cycle, filters.cycle.state.nodes.live()));
+            for together in warm.unwrap_or_default() {
+                let alone = cluster.engine.fork().inspect(pod, |filters| {
+                    rank(filters.cycle, &filters.cycle.state.nodes.slot(&together.node).into_iter().collect())
+                });
+                assert_eq!(storage_score(&together), storage_score(&alone.unwrap()[0]), "seed {seed}");
+                seen.extend(storage_score(&together));
+            }
+        }
+    }
+    assert!(seen.len() > 4, "{seen:?}");
 }
 
 /// Whether an attempt would now place the pod, or make room for it by evicting.

@@ -158,3 +158,15 @@ fn a_pod_that_waited_for_its_volume_is_checked_again_before_it_is_bound() {
         matches!(&run(&mut engine, 0.0)[..], [Action::Failed { message, .. }, _] if message == "node \"a\" no longer fits the pod")
     );
 }
+
+#[test]
+fn a_pod_is_counted_if_only_the_sweep_woke_it() {
+    for (seconds, expected) in [(299, 0), (331, 1)] {
+        let mut engine = with([node("a", 1), pod("huge", "9")]);
+        run(&mut engine, 0.0);
+        engine.tick(Duration::from_secs(seconds));
+        upsert(&mut engine, &node("a", 9));
+        assert_eq!(bound(&run(&mut engine, 332.0)), ["huge"]);
+        assert_eq!(engine.queue().placed_after_sweep(), expected);
+    }
+}

@@ -22,6 +22,10 @@ pub struct View<'a> {
 impl Twin {
     pub fn apply(&mut self, change: &Change) {
         match change {
+            Change::Upsert(Object::Pod(pod)) => {
+                let counted = Object::Pod(Arc::clone(pod).counted_under(&self.features));
+                self.objects.insert(counted.id(), counted);
+            }
             Change::Upsert(object) => drop(self.objects.insert(object.id(), object.clone())),
             Change::Remove(kind, key) => drop(self.objects.remove(&(*kind, key.clone()))),
             Change::Relist(_) => {}

@@ -17,6 +17,8 @@ pub const WORKLOAD_CONTROLLERS: &str = "deployment,replicaset,statefulset,daemon
 
 pub struct Plane {
     pub api: Client,
+    /// The settings of the API server's `--feature-gates`. kube-scheduler is given them too.
+    pub gates: Vec<String>,
     pub server: Process,
     pub etcd: Process,
     pub port: u16,
@@ -103,6 +105,12 @@ impl Plane {
             server: Process::start(server, home.join("kube-apiserver.log")),
             api: Client::new(&home.join("kubeconfig")),
             authority: rcgen::Issuer::new(subject, key),
+            gates: flags
+                .iter()
+                .filter_map(|flag| flag.strip_prefix("--feature-gates="))
+                .flat_map(|list| list.split(','))
+                .map(String::from)
+                .collect(),
             files: AtomicUsize::new(0),
             port,
             bin,
@@ -204,6 +212,7 @@ impl Plane {
             .arg("--config")
             .arg(self.file("config.json", &config.to_string()))
             .args(["--secure-port=0", "--leader-elect=false"])
+            .args(self.gates.iter().map(|gate| format!("--feature-gates={gate}")))
             .args(flags);
         command
     }

@@ -189,6 +189,11 @@ impl Writer {
             Action::Evict { preemptor, profile, node, victims } => {
                 self.runtime.spawn(async move { this.evict(preemptor, profile, node, victims).await });
             }
+            Action::Await { .. } => {}
+            Action::Displaced { victim, preemptor, profile, node } => {
+                tracing::info!(victim = %victim.key, preemptor = %preemptor.key, %node, "preempted before binding");
+                self.events.record(&victim, profile, Note::Displaced { by: preemptor, node });
+            }
             Action::Consult { pod, question } => {
                 self.runtime.spawn(async move {
                     let answer = this.extenders.consult(&pod, question).await;

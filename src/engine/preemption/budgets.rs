@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use crate::engine::Options;
-use crate::model::{Budget, Key, Map, Pod};
+use crate::model::{Budget, Key, Map, Pod, Release};
 use crate::state::State;
 
 /// For each of some pods in turn, the budget that evicting it would overdraw, if any.
@@ -28,6 +28,8 @@ impl<'a> Budgets<'a> {
     pub fn overdrafts<'p>(&mut self, pods: impl Iterator<Item = &'p Pod>) -> Overdrafts<'a> {
         let mut balances: SmallVec<[(&'a Budget, i64); 4]> = SmallVec::new();
         let mut overdrafts = Overdrafts::new();
+        // From 1.37 upstream charges a pod to no budget after the first that it violates.
+        let stops_at_first = !self.is_strict && self.state.features.release >= Release::v1(37);
         for pod in pods {
             let mut overdrawn = None;
             for budget in self.charged_for(pod) {
@@ -39,6 +41,9 @@ impl<'a> Budgets<'a> {
                 balances[index].1 -= 1;
                 if balances[index].1 < 0 {
                     overdrawn.get_or_insert(budget);
+                    if stops_at_first {
+                        break;
+                    }
                 }
             }
             overdrafts.push(overdrawn);

@@ -16,7 +16,7 @@ pub(super) use ranking::Rankings;
 use super::diagnosis::{histogram, unavailable};
 use super::judge::Case;
 use super::{Diagnosis, Options};
-use crate::model::{Pod, Str};
+use crate::model::{Pod, Release, Str};
 use crate::plugins::default_preemption::{NO_VICTIMS, UNHELPFUL};
 use crate::plugins::eviction_policy::Harm;
 use crate::plugins::node_resources::Needs;
@@ -62,10 +62,17 @@ impl Preemption {
     }
 
     /// Completes the diagnosis. `notes` holds what earlier PostFilters had to say.
-    pub fn record(self, diagnosis: &mut Diagnosis, mut notes: Vec<String>) {
+    pub fn record(self, diagnosis: &mut Diagnosis, mut notes: Vec<String>, release: Release) {
         match self {
             Self::NotRun | Self::Ask(_) => {}
-            Self::Chosen(candidate) => return diagnosis.preemption = Some(candidate),
+            Self::Chosen(candidate) => {
+                notes.clear();
+                if release >= Release::v1(37) {
+                    let (node, victims) = (&candidate.node, candidate.victims.len());
+                    notes.push(format!("preemption: found a potential placement for pod on node {node}, preempting {victims} victims"));
+                }
+                diagnosis.preemption = Some(candidate);
+            }
             Self::Ineligible(why) => notes.push(format!("preemption: {why}")),
             Self::Impossible(why, plugins) => {
                 notes.push(format!("preemption: {why}"));

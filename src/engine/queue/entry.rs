@@ -35,6 +35,8 @@ pub(in crate::engine) struct Entry {
     pub(super) overtook_at: Option<Duration>,
     /// It held a nomination when it last failed.
     pub(super) is_nominated: bool,
+    /// Its latest attempt came about only because it had been parked for too long.
+    pub(super) was_swept: bool,
     pub(super) lane: usize,
     /// When it arrived or last failed, as a count so that no two are equal.
     pub(super) turn: u64,
@@ -61,6 +63,7 @@ impl Entry {
             changes_seen: 0,
             overtook_at: None,
             is_nominated: false,
+            was_swept: false,
             lane,
             turn,
             failed_at: Duration::ZERO,

@@ -56,6 +56,7 @@ pub struct Queue {
     turns: u64,
     /// Counts the changes that could have helped some pod.
     changes: u64,
+    placed_after_sweep: u64,
 }
 
 impl Queue {
@@ -75,6 +76,7 @@ impl Queue {
             longest_backoff: seconds(config.pod_max_backoff_seconds),
             turns: 0,
             changes: 0,
+            placed_after_sweep: 0,
         }
     }
 
@@ -95,6 +97,11 @@ impl Queue {
     /// How many parked pods each plugin of each profile rejected.
     pub fn parked_by_plugin(&self) -> &BTreeMap<(usize, Plugin), usize> {
         &self.parked.by_plugin
+    }
+
+    /// How many pods went on to be bound although no change had woken them. Each is a sign of a missed wake-up.
+    pub fn placed_after_sweep(&self) -> u64 {
+        self.placed_after_sweep
     }
 
     /// Whether some pod may be tried now.
@@ -170,6 +177,7 @@ impl Queue {
             self.sizes[queue as usize] -= 1;
         }
         entry.stage = stage;
+        self.placed_after_sweep += u64::from(entry.was_swept && stage == Stage::Binding);
         match stage {
             Stage::Active => _ = lane.active.insert(entry.order(), key.clone()),
             Stage::Woken => {
@@ -285,6 +293,7 @@ impl Queue {
         let doubled = self.initial_backoff.saturating_mul(1 << (failures - 1).min(30));
         entry.backoff_end = now + doubled.min(self.longest_backoff);
         entry.failed_at = now;
+        entry.was_swept = false;
         entry.advice = None;
         self.turns += 1;
         entry.turn = self.turns;
@@ -353,6 +362,9 @@ impl Queue {
         let overdue: Vec<_> = self.entries().filter(is_overdue).map(|entry| entry.pod.key.clone()).collect();
         for key in overdue {
             self.requeue(&key, "UnschedulableTimeout", now);
+            if let Some(entry) = self.entries.get_mut(&key) {
+                entry.was_swept = true;
+            }
         }
         if self.entries.capacity() > 4 * self.entries.len() {
             self.entries.shrink_to(2 * self.entries.len());

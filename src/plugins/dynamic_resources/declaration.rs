@@ -17,7 +17,7 @@ pub(in crate::plugins) const PLUGIN: Declaration = Declaration {
         might_pass: None,
     }),
     score: Some(Scoring { default_weight: 2, score: super::filter::score }),
-    other_points: &[Point::PostFilter, Point::Reserve, Point::PreBind],
+    other_points: &[Point::PostFilter, Point::PodGroupPostFilter, Point::Reserve, Point::PreBind],
     wakes: &[Wake::Object(
         &[Kind::DeviceClass, Kind::ResourceSlice, Kind::ResourceClaim, Kind::DeviceTaintRule],
         ObjectChange::concerns,

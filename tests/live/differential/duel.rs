@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use http::Method;
 use kube_berth::engine::{Candidate, Engine, Options, Verdict, rank};
-use kube_berth::model::{Key, Pod};
+use kube_berth::model::{Features, Gates, Key, Pod};
 use kube_berth::plugins::eviction_policy::Harm;
 use kube_berth::plugins::{Sieve, Tuning};
 use serde_json::{Value, json};
@@ -26,6 +26,8 @@ pub struct Tally {
     /// Tried again because kube-scheduler's caches may have been behind.
     pub repeated: u64,
     pub reasons: BTreeSet<String>,
+    /// The scores that kube-scheduler gave, by plugin.
+    pub scores: BTreeMap<String, BTreeSet<i64>>,
 }
 
 pub struct Duel<'a> {
@@ -44,7 +46,14 @@ pub struct Duel<'a> {
 impl<'a> Duel<'a> {
     /// `config` is for our engines. Call `start_oracle` once the nodes with images exist.
     pub fn new(plane: &'a Plane, seed: u64, config: &Value, tally: &'a mut Tally) -> Self {
-        let options = |tuning| Options { seed, tuning, redacts_taints: true, ..Options::default() };
+        let features = Features::new(Gates::parse(&plane.gates).unwrap());
+        let options = |tuning| Options {
+            features: features.clone(),
+            seed,
+            tuning,
+            redacts_taints: true,
+            ..Options::default()
+        };
         let engines = [Tuning::default(), Tuning::TINY].map(|tuning| engine(config.clone(), options(tuning)));
         let mut duel = Self {
             plane,
@@ -195,6 +204,9 @@ impl<'a> Duel<'a> {
             None => self.tally.placed += 1,
             Some(_) if !decision.victims.is_empty() => self.tally.preempted += 1,
             Some(_) => self.tally.refused += 1,
+        }
+        for (plugin, score) in decision.scores.values().flatten() {
+            self.tally.scores.entry(plugin.clone()).or_default().insert(*score);
         }
         let parts = decision.message.iter().flat_map(|message| message.split([',', ':', '.']));
         self.tally

@@ -7,7 +7,7 @@ mod oracle;
 use serde_json::{Value, json};
 
 use crate::support::http::serve_json;
-use crate::support::objects::{Merge, config_file, priority};
+use crate::support::objects::{HOST, Merge, ZONE, config_file, priority};
 use crate::support::plane::Plane;
 use crate::support::random::{NAMESPACES, Random};
 use crate::support::size;
@@ -15,14 +15,22 @@ use duel::{Duel, Tally, names};
 
 const PODS_PER_CLUSTER: u64 = 125;
 
-/// Runs fresh clusters until `counted` reaches the size of the run.
 fn run(
+    default_size: u64,
+    counted: fn(&Tally) -> u64,
+    cluster: impl FnMut(&Plane, u64, &mut Tally) -> Result<(), String>,
+) -> Tally {
+    run_on(Plane::start(), default_size, counted, cluster)
+}
+
+/// Runs fresh clusters until `counted` reaches the size of the run.
+fn run_on(
+    plane: Plane,
     default_size: u64,
     counted: fn(&Tally) -> u64,
     mut cluster: impl FnMut(&Plane, u64, &mut Tally) -> Result<(), String>,
 ) -> Tally {
-    let (plane, mut tally, wanted) =
-        (Plane::start(), Tally::default(), size("DIFFERENTIAL_PODS", default_size));
+    let (mut tally, wanted) = (Tally::default(), size("DIFFERENTIAL_PODS", default_size));
     for seed in size("DIFFERENTIAL_SEED", 1).. {
         cluster(&plane, seed, &mut tally).unwrap_or_else(|difference| panic!("seed {seed}: {difference}"));
         if counted(&tally) >= wanted {
@@ -176,6 +184,7 @@ fn preemption_matches() {
 
 /// kube-scheduler is told to write no claims, since no controller here would answer.
 fn claims_match(
+    plane: Plane,
     classes: Vec<Value>,
     kind: &str,
     supply: fn(&mut Random) -> Vec<Value>,
@@ -183,7 +192,7 @@ fn claims_match(
 ) -> Tally {
     let off = json!({"disabled": [{"name": "*"}]});
     let config = profile(json!({"plugins": {"reserve": off, "preBind": off}}));
-    run(250, tried, |plane, seed, tally| {
+    run_on(plane, 250, tried, |plane, seed, tally| {
         let mut duel = Duel::new(plane, seed, &config, tally);
         classes.iter().for_each(|class| duel.put(class.clone()));
         populate(&mut duel, 4..10, &config);
@@ -206,6 +215,7 @@ fn claims_match(
 #[test]
 fn volumes_match() {
     let tally = claims_match(
+        Plane::start(),
         Random::storage_classes(),
         "PersistentVolumeClaim",
         Random::storage_supply,
@@ -214,9 +224,42 @@ fn volumes_match() {
     assert!(tally.placed > 50 && tally.reasons.contains("node(s) exceed max volume count"), "{tally:?}");
 }
 
+/// Where several capacities have room, upstream scores by any one of them. So here a node has at most one, which in
+/// some clusters is its own and in others its zone's.
+fn unambiguous_storage(random: &mut Random) -> Vec<Value> {
+    let mut objects = [random.storage_supply(), random.storage_supply(), random.storage_supply()].concat();
+    for capacity in objects.iter_mut().filter(|object| object["kind"] == "CSIStorageCapacity") {
+        let (key, value) = if random.nodes.len().is_multiple_of(2) {
+            (HOST, random.any_node())
+        } else {
+            (ZONE, random.pick(&["a", "b", "c"]).into())
+        };
+        capacity["metadata"]["name"] = json!(value);
+        capacity["nodeTopology"] = json!({"matchLabels": {key: value}});
+    }
+    objects
+}
+
+#[test]
+fn storage_scores_match() {
+    let plane = Plane::with(
+        "1.34.3",
+        &["--feature-gates=StorageCapacityScoring=true,NominatedNodeNameForExpectation=true"],
+    );
+    let tally = claims_match(
+        plane,
+        Random::storage_classes(),
+        "PersistentVolumeClaim",
+        unambiguous_storage,
+        Random::pod_with_volumes,
+    );
+    assert!(tally.scores["VolumeBinding"].len() >= 5, "{tally:?}");
+}
+
 #[test]
 fn devices_match() {
     let tally = claims_match(
+        Plane::start(),
         Random::device_classes(),
         "ResourceClaim",
         Random::device_supply,

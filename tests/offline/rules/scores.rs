@@ -5,8 +5,10 @@ use std::time::Duration;
 use kube_berth::engine::Verdict;
 use serde_json::{Value, json};
 
-use super::{cluster, features, score};
-use crate::support::objects::{Merge, decode_pod, node, on, pod};
+use super::{cluster, details, features, score, with_gate};
+use crate::support::objects::{
+    HOST, Merge, decode_pod, local_volume, node, object, on, pod, storage_class, uses_volume, volume_claim,
+};
 
 fn sized(name: &str, cpu: &str, memory: &str) -> Value {
     let container = json!({"name": "main", "resources": {"requests": {"cpu": cpu, "memory": memory}}});
@@ -44,4 +46,55 @@ fn cached_scores_follow_a_change_of_release() {
         engine.set_features(features(minor), Duration::ZERO);
         assert!(matches!(engine.preview(&pod), Verdict::Node(node) if node == expected), "1.{minor}");
     }
+}
+
+#[test]
+fn image_volumes_count_from_1_36_and_raise_the_ceiling_from_1_37() {
+    let images = json!([{"names": ["model:latest"], "sizeBytes": 523 << 20}]);
+    let objects = [node("a", 4).with(json!({"status": {"images": images}}))];
+    let pod =
+        pod("new", "1").with(json!({"spec": {"volumes": [{"name": "m", "image": {"reference": "model"}}]}}));
+    // 500 MiB above the floor, of 977 for one image and of 1,977 for two.
+    for (minor, expected) in [(35, 0), (36, 51), (37, 25)] {
+        assert_eq!(
+            score(&mut cluster(features(minor), &objects), &pod, "a", "ImageLocality"),
+            expected,
+            "1.{minor}"
+        );
+    }
+}
+
+#[test]
+fn the_roomiest_storage_wins_from_1_37() {
+    let capacity = |node: &str, size: Value| {
+        let fields = json!({"storageClassName": "lvm", "nodeTopology": {"matchLabels": {HOST: node}}});
+        object("storage.k8s.io/v1", "CSIStorageCapacity", node).with(fields).with(size)
+    };
+    let mut objects = vec![
+        storage_class("lvm", "lvm.example.com"),
+        object("storage.k8s.io/v1", "CSIDriver", "lvm.example.com")
+            .with(json!({"spec": {"storageCapacity": true}})),
+        volume_claim("data", "lvm"),
+        capacity("roomy", json!({"capacity": "10Gi"})),
+        capacity("tight", json!({"capacity": "2Gi"})),
+        capacity("full", json!({"capacity": "512Mi"})),
+        // Upstream crashes on this one.
+        capacity("vague", json!({"maximumVolumeSize": "5Gi"})),
+        local_volume("made", "made")
+            .with(json!({"spec": {"storageClassName": "lvm", "capacity": {"storage": "4Gi"}}})),
+    ];
+    objects.extend(["roomy", "tight", "full", "vague", "made"].map(|name| node(name, 4)));
+    let pod = pod("db", "1").with(uses_volume("data"));
+    for features in [features(37), with_gate(34, "StorageCapacityScoring=true")] {
+        let mut engine = cluster(features, &objects);
+        let scores =
+            ["roomy", "tight", "vague", "made"].map(|node| score(&mut engine, &pod, node, "VolumeBinding"));
+        assert_eq!(scores, [90, 50, 0, 75]);
+        assert_eq!(
+            details(&mut engine, &pod, "full"),
+            "has too little storage to provision claim default/data: it needs 1Gi, and there is room for 512Mi"
+        );
+    }
+    let unscored = super::explain(&mut cluster(features(36), &objects), &pod).feasible;
+    assert!(unscored.iter().all(|scored| !scored.scores.contains_key("VolumeBinding")));
 }

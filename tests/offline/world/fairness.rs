@@ -62,7 +62,8 @@ impl World {
         let is_ordered = |pod: &Pod| self.account.ordered.contains(&pod.uid);
         let mut after = believed.clone();
         for pod in believed.pods().filter(|pod| pod.node_name.as_ref() == Some(node)) {
-            let is_leaving = is_ordered(pod) || (pod.is_terminating && pod.is_preempted);
+            let is_leaving = is_ordered(pod)
+                || (pod.is_terminating && (pod.is_preempted || self.twist == Twist::NewestRelease));
             if is_leaving && pod.priority < preemptor.priority {
                 after.apply(&Change::Remove(Kind::Pod, pod.key.clone()));
             }

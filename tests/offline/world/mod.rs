@@ -15,7 +15,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use kube_berth::engine::Action;
-use kube_berth::model::{Change, Kind, hash_of};
+use kube_berth::model::{Change, Features, Kind, Release, hash_of};
 
 use crate::support::random::Random;
 use crate::support::size;
@@ -47,6 +47,15 @@ enum Twist {
     Restores,
     /// Faults are aimed at the writes of claims, so that rare races become common.
     ClaimRaces,
+    /// The cluster runs the newest release, so pods are nominated before they are bound, among much else.
+    NewestRelease,
+}
+
+impl Twist {
+    fn features(self) -> Features {
+        Features::of(if self == Self::NewestRelease { Release::NEWEST } else { Release::DEFAULT }, &[])
+            .unwrap()
+    }
 }
 
 /// A request on its way to the server.
@@ -105,12 +114,13 @@ impl World {
             random: Random::new(seed),
             server: Server::default(),
             scheduler: Scheduler::start(seed, twist),
-            account: Account::default(),
+            account: Account::new(twist.features()),
             calls: Vec::new(),
             now: Duration::ZERO,
             tally,
             is_tracing: size("WORLD_TRACE", 0) > 0,
         };
+        world.server.truth.features = twist.features();
         world.found_cluster();
         world
     }
@@ -170,7 +180,7 @@ impl World {
         }
         self.calls.iter_mut().for_each(|call| call.is_orphan = true);
         self.scheduler = Scheduler::start(self.random.rng.u64(..), self.twist);
-        self.account = Account::default();
+        self.account = Account::new(self.twist.features());
         let mut kinds = Kind::ALL.to_vec();
         self.random.rng.shuffle(&mut kinds);
         kinds.into_iter().for_each(|kind| self.relist(kind));
@@ -386,6 +396,16 @@ fn pods_are_bound_again_after_a_restore() {
 fn claims_are_served_again_after_a_restore() {
     let tally = run_share(Mode::Claims, Twist::Restores);
     assert!(tally.binds_with_claims > 0 && tally.lost_bindings > 0);
+}
+
+#[test]
+fn the_newest_release_keeps_the_promises_about_preemption() {
+    assert!(run_share(Mode::Preemption, Twist::NewestRelease).evictions > 0);
+}
+
+#[test]
+fn the_newest_release_keeps_the_promises_about_claims() {
+    assert!(run_share(Mode::Claims, Twist::NewestRelease).binds_with_claims > 0);
 }
 
 #[test]

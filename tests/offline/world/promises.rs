@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use http::Method;
 use kube_berth::engine::{Action, Answer, Outcome, Placement, Verdict, rank};
-use kube_berth::model::{Change, Kind, Object, Pod, PodDeviceClaim, Str, items};
+use kube_berth::model::{Change, Features, Kind, Object, Pod, PodDeviceClaim, Release, Str, items};
 use kube_berth::plugins::Sieve;
 use kube_berth::state::NodeSet;
 use serde_json::Value;
@@ -35,9 +35,16 @@ pub struct Account {
 }
 
 impl Account {
+    pub fn new(features: Features) -> Self {
+        Self { told: Twin { features, ..Twin::default() }, ..Self::default() }
+    }
+
     pub fn tell(&mut self, change: &Change) {
         self.told.apply(change);
-        self.assumed.retain(|uid, _| self.told.pods().any(|pod| pod.uid == *uid && pod.node_name.is_none()));
+        let frees_terminating = self.told.features.release >= Release::v1(35);
+        let can_be_assumed =
+            |pod: &Pod| pod.node_name.is_none() && !(pod.is_terminating && frees_terminating);
+        self.assumed.retain(|uid, _| self.told.pods().any(|pod| pod.uid == *uid && can_be_assumed(pod)));
     }
 
     /// The cluster as it was told, with the pods that it has placed on their nodes.

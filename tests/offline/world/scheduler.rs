@@ -37,7 +37,7 @@ pub fn new_engine(seed: u64, twist: Twist) -> Engine {
     let respects_budgets = twist == Twist::StrictBudgets;
     let config =
         if twist == Twist::Extender { json!({"extenders": [extender::settings()]}) } else { json!({}) };
-    let defaults = Options::default();
+    let defaults = Options { features: twist.features(), ..Options::default() };
     engine(config, Options { seed, tuning, takes_every_pod: true, respects_budgets, max_parked, ..defaults })
 }
 

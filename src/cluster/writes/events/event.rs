@@ -27,6 +27,8 @@ pub enum Note {
     AwaitingDevices(Str),
     /// It was deleted to make room for another pod.
     Preempted { by: Arc<Pod>, node: Str },
+    /// It lost its node to another pod before it was bound, and waits for another.
+    Displaced { by: Arc<Pod>, node: Str },
     /// Its node has been given more than it has.
     Overcommitted(String),
 }
@@ -106,7 +108,10 @@ impl Event {
         let note = match note {
             Note::Failed(message) => Note::Failed(shortened(message)),
             Note::Overcommitted(message) => Note::Overcommitted(shortened(message)),
-            Note::Scheduled(_) | Note::AwaitingDevices(_) | Note::Preempted { .. } => note,
+            Note::Scheduled(_)
+            | Note::AwaitingDevices(_)
+            | Note::Preempted { .. }
+            | Note::Displaced { .. } => note,
         };
         Self { regarding: Subject::of(pod), profile, note, at }
     }
@@ -131,7 +136,7 @@ impl Event {
             Note::Scheduled(_) => ("Normal", "Scheduled", "Binding"),
             Note::Failed(_) => ("Warning", "FailedScheduling", "Scheduling"),
             Note::AwaitingDevices(_) => ("Normal", "BindingConditionsPending", "Scheduling"),
-            Note::Preempted { .. } => ("Normal", "Preempted", "Preempting"),
+            Note::Preempted { .. } | Note::Displaced { .. } => ("Normal", "Preempted", "Preempting"),
             Note::Overcommitted(_) => ("Warning", "NodeOvercommitted", "Binding"),
         };
         let note = match &self.note {
@@ -140,10 +145,13 @@ impl Event {
                 format!("waiting for binding conditions for device on node {node}")
             }
             Note::Preempted { by, node } => format!("Preempted by pod {} on node {node}", by.uid),
+            Note::Displaced { by, node } => {
+                format!("Preempted by pod {} on node {node} (in kube-scheduler memory).", by.uid)
+            }
             Note::Failed(message) | Note::Overcommitted(message) => message.clone(),
         };
         let related = match &self.note {
-            Note::Preempted { by, .. } => Some(Subject::of(by).reference()),
+            Note::Preempted { by, .. } | Note::Displaced { by, .. } => Some(Subject::of(by).reference()),
             _ => None,
         };
         Body {
