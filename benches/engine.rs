@@ -123,8 +123,16 @@ fn rate_amid(engine: &mut Engine, pods: Vec<Pod>, disturb: impl Fn(&mut Engine, 
             match action {
                 Action::Bind(placement) => add(engine, placement.pod.placed_on(&placement.node)),
                 Action::Prepare(placement) => write_claims(engine, placement),
-                Action::Evict { preemptor, .. } => {
-                    engine.apply(Change::Remove(Kind::Pod, preemptor.key.clone()), NOW)
+                // The victims go at once, and the preemptor's second attempt counts towards its time.
+                Action::Evict { preemptor, victims, .. } => {
+                    engine.conclude(
+                        Outcome::Evicted { preemptor, deleted: victims.clone(), spared: Vec::new() },
+                        NOW,
+                    );
+                    for victim in victims {
+                        engine.apply(Change::Remove(Kind::Pod, victim.key.clone()), NOW);
+                    }
+                    engine.schedule_next(NOW);
                 }
                 _ => {}
             }
@@ -282,7 +290,8 @@ fn preemption(rank: i32) -> f64 {
         ..named(&model, format!("new-{index}"))
     };
     let rate = rate(&mut engine, (0..2000).map(arrival).collect());
-    assert_eq!(engine.state().pods().len(), if rank > 0 { 150_000 } else { 152_000 });
+    let pending = engine.state().pods().len() - engine.state().placed();
+    assert_eq!(pending, if rank > 0 { 0 } else { 2000 });
     rate
 }
 
