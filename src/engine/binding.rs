@@ -14,6 +14,7 @@ impl Engine {
     pub(super) fn begin_binding(&mut self, placement: Placement, now: Duration) {
         if let Some(entry) = self.queue.get_mut(&placement.pod.key) {
             entry.placement = placement.id;
+            entry.is_node_disturbed = false;
             entry.advice = None;
             if let Some(reported) = &mut entry.reported {
                 reported.may_be_dropped = true;
@@ -86,15 +87,19 @@ impl Engine {
     }
 
     /// The node has changed, or has taken a pod that we did not send there. Bindings to it may still be waiting
-    /// for a rate limit or a retry, so those that no longer fit are called back.
+    /// for a rate limit or a retry, so those that no longer fit are called back. Pods whose claims are still being
+    /// prepared are checked when that is done.
     pub(super) fn recall_misfits(&mut self, slot: Slot) {
         if self.queue.in_flight() == 0 {
             return;
         }
         let residents = self.state.nodes.residents(slot).iter().map(|resident| &resident.pod);
-        let unsent = residents.filter(|pod| pod.node_name.is_none() && self.queue.is_in(pod, Stage::Binding));
-        for pod in unsent.cloned().collect::<Vec<_>>() {
-            if !self.still_fits(&pod.key) {
+        let assumed: Vec<_> = residents.filter(|pod| pod.node_name.is_none()).cloned().collect();
+        for pod in assumed {
+            if let Some(entry) = self.queue.get_mut(&pod.key) {
+                entry.is_node_disturbed = true;
+            }
+            if self.queue.is_in(&pod, Stage::Binding) && !self.still_fits(&pod.key) {
                 self.actions.push(Action::Recall(pod));
             }
         }
@@ -103,6 +108,9 @@ impl Engine {
     /// Whether an assumed pod still fits its node, which may since have been tainted, or filled by another scheduler.
     pub(super) fn still_fits(&mut self, key: &Key) -> bool {
         let Some(entry) = self.queue.get(key) else { return false };
+        if !entry.is_node_disturbed {
+            return true;
+        }
         let (pod, profile) = (Arc::clone(&entry.pod), entry.profile);
         let slot = self.state.pods().get(key).and_then(|record| record.slot);
         let Some(slot) = slot.filter(|slot| self.state.nodes.live().contains(*slot)) else { return false };

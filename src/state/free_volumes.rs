@@ -162,6 +162,11 @@ impl<'a> VolumeSearch<'a> {
         self.tags.iter().flat_map(|tag| self.free.affinities_by_tag.get(tag))
     }
 
+    /// Whether those affinities are certainly more than `limit`. It is quicker than counting them.
+    pub(crate) fn has_more_affinities_than(&self, limit: usize) -> bool {
+        self.tags.iter().any(|tag| self.free.affinities_by_tag.count(tag) > limit)
+    }
+
     /// The smallest volume that suits the claim, wherever it is.
     pub(crate) fn smallest(&self) -> Option<&'a Arc<Volume>> {
         self.smallest_with(self.affinities(), |_| false)

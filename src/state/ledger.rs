@@ -27,9 +27,49 @@ pub struct Ledger {
     others: CowMap<Str, Account>,
     /// All zeros. It stands in for any resource that no node lists.
     unknown: Account,
+    /// The eight columns that nearly every pod reads, once more by node. Columns suit a pass over all nodes, but
+    /// for a few scattered ones they cost eight cache misses each, where a row costs one.
+    rows: CowVec<Row>,
 }
 
+/// One node's entries in [`Ledger::common_columns`], which fill one cache line.
+#[derive(Clone, Copy, Default)]
+#[repr(align(64))]
+pub(crate) struct Row(pub [i64; 8]);
+
+/// How many of the common columns, counting from the first, a pod's arrival or departure changes.
+const CHANGED_BY_PODS: usize = 5;
+
 impl Ledger {
+    #[inline(always)]
+    pub(crate) fn common_columns(&self) -> [&CowVec<i64>; 8] {
+        let Self { cpu, memory, pods, scored, .. } = self;
+        [
+            &cpu.requested,
+            &memory.requested,
+            &pods.requested,
+            &scored[0],
+            &scored[1],
+            &cpu.allocatable,
+            &memory.allocatable,
+            &pods.allocatable,
+        ]
+    }
+
+    #[inline(always)]
+    pub(crate) fn row(&self, slot: Slot) -> &Row {
+        &self.rows[slot]
+    }
+
+    /// Copies the node's entries in the first `count` of the common columns to its row.
+    fn update_row(&mut self, slot: Slot, count: usize) {
+        let mut row = self.rows[slot];
+        for (entry, column) in row.0.iter_mut().zip(self.common_columns()).take(count) {
+            *entry = column[slot];
+        }
+        *self.rows.get_mut(slot) = row;
+    }
+
     pub fn account(&self, name: &str) -> &Account {
         match name {
             CPU => &self.cpu,
@@ -70,6 +110,7 @@ impl Ledger {
             *account.requested.get_mut(slot) = 0;
         }
         self.scored.iter_mut().for_each(|column| *column.get_mut(slot) = 0);
+        self.update_row(slot, self.common_columns().len());
         for demand in demands {
             self.shift(slot, demand, 1);
         }
@@ -95,6 +136,7 @@ impl Ledger {
                 shift(&mut account.requested, *amount);
             }
         }
+        self.update_row(slot, CHANGED_BY_PODS);
         is_exact
     }
 }

@@ -28,6 +28,8 @@ pub(in crate::engine) struct Entry {
     pub slices: u32,
     /// The [`Placement::id`](crate::engine::Placement::id) of its latest placement.
     pub placement: u64,
+    /// Since that placement, its node has changed or has taken a pod that we did not send there.
+    pub is_node_disturbed: bool,
     /// The queue's count of changes when this attempt began. If the count has moved by the time that the attempt
     /// ends, a change that would have woken the pod may have come while it was not parked.
     pub(super) changes_seen: u64,
@@ -60,6 +62,7 @@ impl Entry {
             advice: None,
             slices: 0,
             placement: 0,
+            is_node_disturbed: false,
             changes_seen: 0,
             overtook_at: None,
             is_nominated: false,

@@ -4,13 +4,13 @@
 use smallvec::SmallVec;
 
 use super::Needs;
-use super::kernel::{Batch, Weights, Word, score_batch};
+use super::kernel::{Batch, Gathered, Weights, Word, score_batch};
 use super::scorer::{BalanceRule, Scorer};
 
 use crate::model::{Demand, Interned, Map, Str};
 use crate::plugins::dynamic_resources::backing_class;
 use crate::plugins::{Plugin, Profile, Tuning};
-use crate::state::{NodeSet, Nodes, Slot, State, WORD, bits, vectorised};
+use crate::state::{Ledger, NodeSet, Nodes, Slot, State, WORD, bits, vectorised};
 
 /// Words under one entry of the top level of maxima.
 const BLOCK: usize = 64;
@@ -51,6 +51,7 @@ pub(crate) struct Column {
 /// What a column is computed from.
 struct Source<'a> {
     live: &'a NodeSet,
+    ledger: &'a Ledger,
     needs: Needs<'a>,
     scorer: Scorer<'a>,
     weights: Weights,
@@ -186,7 +187,9 @@ impl Column {
                     live |= u64::from(source.live.contains(*slot)) << bit;
                 }
                 if slots.len() >= WORTH_A_BATCH {
-                    source.score_all(slots, live, |bit| slots[bit], &mut scores);
+                    let mut batch = Gathered::new(source.ledger, slots);
+                    batch.fill();
+                    source.score_all(&batch, live, |bit| slots[bit], &mut scores);
                 } else {
                     let fitting = bits(live).filter(|bit| source.needs.are_met(slots[*bit]));
                     fitting.for_each(|bit| scores[bit] = source.score(slots[bit]));
@@ -259,8 +262,13 @@ impl Columns {
         if scorer.balanced.is_empty() {
             weights.balanced = 0;
         }
-        let source =
-            Source { live: nodes.live(), needs: Needs::new(state, profile, demand), scorer, weights };
+        let source = Source {
+            live: nodes.live(),
+            ledger: nodes.ledger(),
+            needs: Needs::new(state, profile, demand),
+            scorer,
+            weights,
+        };
         let changed =
             column.position.filter(|_| column.scores.len() == words).and_then(|at| nodes.log().since(at));
         match changed {

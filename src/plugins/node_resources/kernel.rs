@@ -4,11 +4,11 @@
 //! Everything is in `f64`, since CPUs cannot divide vectors of integers. Below 2^45, a hundred times
 //! a value is exact, and a quotient that is not whole is too far from a whole number to round to one.
 
-use std::borrow::Borrow;
+use std::borrow::{Borrow, Cow};
 
 use super::scorer::{BalanceRule, Moment, Scorer, Term};
 use crate::plugins::Strategy;
-use crate::state::{CowVec, Slot, WORD};
+use crate::state::{CowVec, Ledger, Slot, WORD};
 
 const EXACT_BITS: u32 = 45;
 /// With at most this many resources, the sums of the Fit score are exact in single precision.
@@ -62,6 +62,40 @@ impl Batch for &[Slot] {
             *value = column[*slot];
         }
         values
+    }
+}
+
+/// Up to 64 nodes from anywhere, with the ledger's common columns read beforehand from their rows.
+pub(super) struct Gathered<'a> {
+    ledger: &'a Ledger,
+    slots: &'a [Slot],
+    common: [[i64; WORD]; 8],
+}
+
+impl<'a> Gathered<'a> {
+    #[inline(always)]
+    pub fn new(ledger: &'a Ledger, slots: &'a [Slot]) -> Self {
+        Self { ledger, slots, common: [[0; WORD]; 8] }
+    }
+
+    /// It is apart from `new` so that the four kilobytes are filled where they lie, and not copied afterwards.
+    #[inline(always)]
+    pub fn fill(&mut self) {
+        for (lane, slot) in (0..WORD).zip(self.slots) {
+            for (column, entry) in self.common.iter_mut().zip(self.ledger.row(*slot).0) {
+                column[lane] = entry;
+            }
+        }
+    }
+}
+
+impl Batch for &Gathered<'_> {
+    #[inline(always)]
+    fn read(self, column: &CowVec<i64>) -> impl Borrow<[i64; WORD]> {
+        match self.ledger.common_columns().iter().position(|common| std::ptr::eq(*common, column)) {
+            Some(index) => Cow::Borrowed(&self.common[index]),
+            None => Cow::Owned(*self.slots.read(column).borrow()),
+        }
     }
 }
 

@@ -106,6 +106,9 @@ impl<'a> Competitors<'a> {
 
     /// The node affinities of the volumes that the claims might take, unless there are many.
     pub fn few_affinities(&self) -> Option<Vec<&'a VolumeAffinity>> {
+        if self.searches.iter().any(|search| search.has_more_affinities_than(FEW_AFFINITIES)) {
+            return None;
+        }
         let mut distinct = Vec::new();
         for affinity in self.searches.iter().flat_map(VolumeSearch::affinities) {
             if !distinct.contains(&affinity) {
