@@ -16,6 +16,16 @@ jobs:
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - name: Lints, rustdoc and tests
         run: .ci/run
+  differential:
+    strategy:
+      fail-fast: false
+      matrix:
+        release: [1.35.7, 1.36.3, 1.37.0]
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v7
+      - run: rustup toolchain install 1.95 && rustup default 1.95
+      - run: scripts/test --release ${{ matrix.release }}
   kind:
     runs-on: ubuntu-24.04
     steps:
@@ -55,7 +65,7 @@ jobs:
           path: kube-berth-linux-*
   build:
     if: startsWith(github.ref, 'refs/tags/v')
-    needs: [test, kind, dependencies, binary]
+    needs: [test, differential, kind, dependencies, binary]
     strategy:
       matrix:
         include:

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use http::Method;
 use kube_berth::engine::{Candidate, Engine, Options, Verdict, rank};
-use kube_berth::model::{Features, Gates, Key, Pod};
+use kube_berth::model::{Features, Key, Pod, Release};
 use kube_berth::plugins::eviction_policy::Harm;
 use kube_berth::plugins::{Sieve, Tuning};
 use serde_json::{Value, json};
@@ -46,12 +46,13 @@ pub struct Duel<'a> {
 impl<'a> Duel<'a> {
     /// `config` is for our engines. Call `start_oracle` once the nodes with images exist.
     pub fn new(plane: &'a Plane, seed: u64, config: &Value, tally: &'a mut Tally) -> Self {
-        let features = Features::new(Gates::parse(&plane.gates).unwrap());
+        let gates: Vec<_> = plane.gates.iter().map(String::as_str).collect();
+        let features = Features::of(Release::parse(&super::version()).unwrap(), &gates).unwrap();
         let options = |tuning| Options {
             features: features.clone(),
             seed,
             tuning,
-            redacts_taints: true,
+            redacts_taints: super::redacts_taints(),
             ..Options::default()
         };
         let engines = [Tuning::default(), Tuning::TINY].map(|tuning| engine(config.clone(), options(tuning)));

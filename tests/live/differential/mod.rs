@@ -1,5 +1,6 @@
-//! Seeded random clusters that change between pods, judged by kube-scheduler 1.34.3 and by the engine.
-//! `DIFFERENTIAL_PODS` and `DIFFERENTIAL_SEED` make a longer run, or another one.
+//! Seeded random clusters that change between pods, judged by kube-scheduler and by the engine.
+//! `DIFFERENTIAL_PODS` and `DIFFERENTIAL_SEED` make a longer run, or another one, and `DIFFERENTIAL_RELEASE`
+//! names a release other than 1.34.3.
 
 mod duel;
 mod oracle;
@@ -15,12 +16,26 @@ use duel::{Duel, Tally, names};
 
 const PODS_PER_CLUSTER: u64 = 125;
 
+/// The release of the control plane and its kube-scheduler, which the engines are told to follow.
+fn version() -> String {
+    std::env::var("DIFFERENTIAL_RELEASE").unwrap_or("1.34.3".into())
+}
+
+fn plane_with(flags: &[&str]) -> Plane {
+    Plane::with(&version(), flags)
+}
+
+/// kube-scheduler names the taint in its messages up to 1.34.1.
+fn redacts_taints() -> bool {
+    !["1.34.0", "1.34.1"].contains(&version().as_str())
+}
+
 fn run(
     default_size: u64,
     counted: fn(&Tally) -> u64,
     cluster: impl FnMut(&Plane, u64, &mut Tally) -> Result<(), String>,
 ) -> Tally {
-    run_on(Plane::start(), default_size, counted, cluster)
+    run_on(plane_with(&[]), default_size, counted, cluster)
 }
 
 /// Runs fresh clusters until `counted` reaches the size of the run.
@@ -121,7 +136,8 @@ fn the_binary_matches_with_an_extender() {
     let tally = run(200, tried, |plane, seed, tally| {
         let mut duel = Duel::new(plane, seed, &config, tally);
         let file = plane.file("config.json", &config_file(config.clone()));
-        duel.berth = Some(plane.berth(&["--redact-taints", &format!("--config={}", file.display())]));
+        let redaction = format!("--redact-taints={}", redacts_taints());
+        duel.berth = Some(plane.berth(&[&redaction, &format!("--config={}", file.display())]));
         ordinary_cluster(&mut duel, &config, 100)
     });
     assert!(tally.reasons.contains("bad luck"), "{tally:?}");
@@ -129,7 +145,7 @@ fn the_binary_matches_with_an_extender() {
 
 #[test]
 fn a_plugin_that_is_off_by_a_little_is_caught() {
-    let (plane, mut tally) = (Plane::start(), Tally::default());
+    let (plane, mut tally) = (plane_with(&[]), Tally::default());
     let skewed = json!({"name": "InterPodAffinity", "args": {"hardPodAffinityWeight": 2}});
     let mut duel = Duel::new(&plane, 1, &profile(json!({"pluginConfig": [skewed]})), &mut tally);
     let difference = ordinary_cluster(&mut duel, &profile(json!({})), 400).unwrap_err();
@@ -215,7 +231,7 @@ fn claims_match(
 #[test]
 fn volumes_match() {
     let tally = claims_match(
-        Plane::start(),
+        plane_with(&[]),
         Random::storage_classes(),
         "PersistentVolumeClaim",
         Random::storage_supply,
@@ -242,10 +258,8 @@ fn unambiguous_storage(random: &mut Random) -> Vec<Value> {
 
 #[test]
 fn storage_scores_match() {
-    let plane = Plane::with(
-        "1.34.3",
-        &["--feature-gates=StorageCapacityScoring=true,NominatedNodeNameForExpectation=true"],
-    );
+    let plane =
+        plane_with(&["--feature-gates=StorageCapacityScoring=true,NominatedNodeNameForExpectation=true"]);
     let tally = claims_match(
         plane,
         Random::storage_classes(),
@@ -259,7 +273,7 @@ fn storage_scores_match() {
 #[test]
 fn devices_match() {
     let tally = claims_match(
-        Plane::start(),
+        plane_with(&[]),
         Random::device_classes(),
         "ResourceClaim",
         Random::device_supply,

@@ -35,8 +35,9 @@ fn field(line: &str, name: &str) -> Option<String> {
 
 impl Oracle {
     pub fn start(plane: &Plane, config: Value) -> Self {
-        let process =
-            plane.spawn(plane.upstream_command(config, &["--vmodule=schedule_one=10,preemption=2"]));
+        // These name Go's source files. Later releases moved some of the lines to `algorithm` and `executor`.
+        let verbosity = "--vmodule=schedule_one=10,algorithm=10,preemption=2,executor=2";
+        let process = plane.spawn(plane.upstream_command(config, &[verbosity]));
         Self {
             log: BufReader::new(File::open(&process.log_path).unwrap()),
             _process: process,
@@ -55,7 +56,9 @@ impl Oracle {
     pub fn decision(&mut self, pod: &str) -> Decision {
         let (mut decision, mut has_evicted) = (Decision::default(), false);
         let is_preempting = |message: &str| {
-            !message.contains("preemption: ") && !message.ends_with(" not found") && message.starts_with("0/")
+            // Only from 1.37 does the message of a preemption that succeeds say anything about it.
+            let is_silent = !message.contains("preemption: ") && !message.ends_with(" not found");
+            message.starts_with("0/") && (is_silent || message.contains("found a potential placement"))
         };
         let mut awaits_evictions = false;
         while (decision.node.is_none() && decision.message.is_none()) || (awaits_evictions && !has_evicted) {
