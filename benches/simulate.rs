@@ -1,4 +1,5 @@
-//! The shipped binary on a dump as kubectl prints it, at full size and at a tenth.
+//! The shipped binary on a dump as kubectl prints it, and on the two costliest questions, each at full size and
+//! at a tenth.
 
 mod common;
 #[path = "../tests/support/mod.rs"]
@@ -11,7 +12,7 @@ use std::time::Instant;
 
 use common::{header, is_quick, is_wanted, realistic, replica, row, varied_node};
 use serde_json::{Value, json};
-use support::objects::Merge;
+use support::objects::{Merge, object};
 use support::process::{cap_memory, isolated};
 
 fn running() -> Value {
@@ -54,42 +55,104 @@ fn write_dump(path: &Path, is_json: bool, nodes: usize) {
     file.write_all(tail.as_bytes()).unwrap();
 }
 
+/// A cluster of Deployments with 30 running pods for each node, and 25 Pending pods for each of `stuck` more.
+fn write_workloads(path: &Path, nodes: usize, stuck: usize) {
+    let mut file = BufWriter::new(File::create(path).unwrap());
+    write!(file, r#"{{"apiVersion":"v1","kind":"List","items":[{}"#, object("v1", "Namespace", "default"))
+        .unwrap();
+    let mut write = |item: Value| {
+        let uid = format!("{}-{}", item["kind"], item["metadata"]["name"]);
+        write!(file, ",\n{}", item.with(json!({"metadata": {"uid": uid}}))).unwrap();
+    };
+    (0..nodes).for_each(|n| write(varied_node(n)));
+    for app in 0..nodes + stuck {
+        let (name, replicas) = (format!("app{app}"), if app < nodes { 30 } else { 25 });
+        let mut template = realistic(replica("mix", app, &name), 12);
+        if app >= nodes {
+            // Each stuck workload is stuck in its own way: too large, or for a pool that is misspelt.
+            template["spec"]["containers"][0]["resources"]["requests"]["cpu"] =
+                format!("{}m", 90_000 + app).into();
+            if app % 2 == 0 {
+                template["spec"]["nodeSelector"] = json!({"pool": format!("Pool-{}", app % 10)});
+            }
+        }
+        let owned_by = |kind, name: &str| json!({"metadata": {"ownerReferences": [{"apiVersion": "apps/v1", "kind": kind, "name": name, "controller": true}]}});
+        let spec = json!({"spec": {"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template}});
+        let set = format!("{name}-v1");
+        write(object("apps/v1", "Deployment", &name).with(spec.clone()));
+        write(object("apps/v1", "ReplicaSet", &set).with(spec).with(owned_by("Deployment", &name)));
+        for n in 0..replicas {
+            let pod = template
+                .clone()
+                .with(owned_by("ReplicaSet", &set))
+                .with(json!({"metadata": {"name": format!("{set}-{n}")}}));
+            // Steps of ten keep an application in its pool, and spread it over the zones.
+            let node = json!({"spec": {"nodeName": format!("node-{}", (app + n * 10) % nodes)}});
+            write(if app < nodes { pod.with(running()).with(node) } else { pod });
+        }
+    }
+    writeln!(file, "]}}").unwrap();
+}
+
+/// Runs a command on a cluster that `write` makes, and prints its row. `tenth` is the time at a tenth of the size.
+fn measure(name: String, arguments: &str, answer: &str, tenth: &mut Option<f64>, write: impl Fn(&Path)) {
+    let home = tempfile::tempdir().unwrap();
+    let (dump, output) = (home.path().join("dump"), home.path().join("answer"));
+    write(&dump);
+    let start = Instant::now();
+    #[expect(clippy::zombie_processes, reason = "wait4 reaps it, and gives its peak memory")]
+    let child = isolated(support::BERTH, home.path())
+        .args(arguments.split(' '))
+        .arg("-f")
+        .arg(&dump)
+        .stdout(File::create(&output).unwrap())
+        .spawn()
+        .unwrap();
+    // SAFETY: the structure is plain data, and the id is our own child's.
+    let usage = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::wait4(child.id() as i32, &mut 0, 0, &mut usage);
+        usage
+    };
+    let seconds = start.elapsed().as_secs_f64();
+    let cpu: f64 = [usage.ru_utime, usage.ru_stime]
+        .iter()
+        .map(|time| time.tv_sec as f64 + time.tv_usec as f64 / 1e6)
+        .sum();
+    let output = std::fs::read_to_string(output).unwrap();
+    assert!(output.starts_with(answer), "{name}: {output:.600}");
+    row(&[
+        name,
+        (dump.metadata().unwrap().len() >> 20).to_string(),
+        format!("{seconds:.1}"),
+        format!("{cpu:.1}"),
+        (usage.ru_maxrss >> 10).to_string(),
+        format!("{:.1}", cpu / *tenth.get_or_insert(cpu)),
+    ]);
+}
+
 fn main() {
     cap_memory(4 << 30);
-    header(&["Dump", "MiB", "Seconds", "Peak MiB", "Times a tenth"]);
+    header(&["Input", "MiB", "Seconds", "CPU seconds", "Peak MiB", "Times a tenth"]);
     for format in ["JSON", "YAML"].into_iter().filter(|format| is_wanted(format)) {
         let mut tenth = None;
         for nodes in if is_quick() { [50, 500] } else { [500, 5000] } {
-            let home = tempfile::tempdir().unwrap();
-            let (dump, answer) = (home.path().join("dump"), home.path().join("answer"));
-            write_dump(&dump, format == "JSON", nodes);
-            let start = Instant::now();
-            #[expect(clippy::zombie_processes, reason = "wait4 reaps it, and gives its peak memory")]
-            let child = isolated(support::BERTH, home.path())
-                .args(["simulate", "-f"])
-                .arg(&dump)
-                .stdout(File::create(&answer).unwrap())
-                .spawn()
-                .unwrap();
-            // SAFETY: the structure is plain data, and the id is our own child's.
-            let usage = unsafe {
-                let mut usage: libc::rusage = std::mem::zeroed();
-                libc::wait4(child.id() as i32, &mut 0, 0, &mut usage);
-                usage
-            };
-            let seconds = start.elapsed().as_secs_f64();
-            assert!(std::fs::read_to_string(answer).unwrap().starts_with("1000 pods placed"));
-            let (name, size) = (
-                format!("{format}, {nodes} nodes, {} pods", nodes * 30),
-                dump.metadata().unwrap().len() >> 20,
-            );
-            row(&[
-                name,
-                size.to_string(),
-                format!("{seconds:.1}"),
-                (usage.ru_maxrss >> 10).to_string(),
-                format!("{:.1}", seconds / *tenth.get_or_insert(seconds)),
-            ]);
+            let name = format!("{format}, {nodes} nodes, {} pods", nodes * 30);
+            measure(name, "simulate", "1000 pods placed", &mut tenth, |path| {
+                write_dump(path, format == "JSON", nodes)
+            });
+        }
+    }
+    for (word, arguments, has_stuck) in
+        [("lose", "check --lose node", false), ("triage", "explain --all", true)]
+    {
+        let mut tenth = None;
+        for nodes in [100, 1000].into_iter().filter(|_| is_wanted(word)) {
+            let stuck = if has_stuck { nodes / 5 } else { 0 };
+            let name =
+                format!("`{arguments}`, {nodes} nodes, {} pods and {} Pending", nodes * 30, stuck * 25);
+            let answer = if has_stuck { format!("Stuck: {stuck} of") } else { "Passed".into() };
+            measure(name, arguments, &answer, &mut tenth, |path| write_workloads(path, nodes, stuck));
         }
     }
 }

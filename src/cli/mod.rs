@@ -20,10 +20,18 @@ use crate::model::{DEFAULT_SCHEDULER, printable};
 
 const NAME: &str = "kube-berth";
 const BAD_INPUT: u8 = 2;
+const EXAMPLES: &str = "Examples:
+  kube-berth explain --all                              What is stuck, why, and what to do
+  kube-berth check --apply release.yaml                 Will this release roll out?
+  kube-berth check --lose topology.kubernetes.io/zone   Can we lose any one zone?
+  kube-berth simulate --drain n1                        What draining n1 would do
+  kube-berth                                            Schedule the pods that ask for kube-berth";
+/// Prints the help with every flag. kube-scheduler's many flags would bury the commands in the usual help.
+const HELP_ALL: &str = "--help-all";
 
 /// A drop-in replacement for kube-scheduler. With no subcommand, it runs the scheduler.
 #[derive(Parser)]
-#[command(name = NAME, version, args_override_self = true)]
+#[command(name = NAME, version, args_override_self = true, before_help = EXAMPLES)]
 struct Arguments {
     #[command(subcommand)]
     command: Option<Command>,
@@ -64,8 +72,12 @@ enum Command {
     Explain(questions::Explain),
     /// Show where pods would go, and what a change would do. Exits 1 if any would stay Pending
     Simulate(questions::Simulate),
+    /// Gate a release, a drain or the loss of a zone. Exits 1 if it makes any workload worse
+    Check(questions::Check),
     /// Count how many more replicas of a workload fit
     Capacity(questions::Capacity),
+    /// Write all that these commands read as one List, without secrets
+    Snapshot(questions::Snapshot),
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -159,9 +171,24 @@ pub fn main() -> ExitCode {
         syntax = syntax
             .bin_name("kubectl berth")
             .about(about)
+            .before_help(EXAMPLES.rsplit_once('\n').unwrap_or_default().0.replace(NAME, "kubectl berth"))
             .mut_args(|flag| if flag.is_global_set() { flag } else { flag.hide(true) });
     }
-    let matches = syntax.clone().get_matches_from(arguments);
+    let wants_every_flag = arguments.get(1).is_some_and(|argument| argument == HELP_ALL);
+    let mut shown = syntax.clone();
+    if wants_every_flag {
+        return print(shown.render_long_help().to_string().as_bytes())
+            .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
+    if persona == Persona::Berth {
+        let is_everyday = |flag: &clap::Arg| flag.is_global_set() || flag.get_id() == "scheduler_name";
+        shown = shown
+            .mut_args(|flag| {
+                if is_everyday(&flag) && !flag.is_hide_short_help_set() { flag } else { flag.hide(true) }
+            })
+            .after_help(format!("The scheduler takes every flag of kube-scheduler. {HELP_ALL} lists them."));
+    }
+    let matches = shown.get_matches_from(arguments);
     let Arguments { command, common, scheduler } =
         Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let failure = if command.is_some() { BAD_INPUT } else { 1 };
@@ -174,6 +201,8 @@ pub fn main() -> ExitCode {
         Some(Command::Explain(question)) => question.run(&common, persona).map(done),
         Some(Command::Simulate(question)) => question.run(&common, persona),
         Some(Command::Capacity(question)) => question.run(&common, persona).map(done),
+        Some(Command::Check(question)) => question.run(&common, persona),
+        Some(Command::Snapshot(question)) => question.run(&common).map(done),
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut syntax, NAME, &mut script);

@@ -1,14 +1,16 @@
 //! The read-only subcommands.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 
 use super::render::{self, Page};
-use super::sources::{Gathered, Inputs, with_progress};
+use super::sources::{Gathered, Inputs, read_files, with_progress};
 use super::{Common, Persona, print};
-use crate::simulate::{self, NodeChoice, WhatIf};
+use crate::simulate::check::{Change, Loss};
+use crate::simulate::{self, Inventory, NodeChoice, WhatIf};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Format {
@@ -85,9 +87,17 @@ impl Changes {
 }
 
 #[derive(Args)]
+#[command(before_help = "Examples:
+  kube-berth explain --all                  What is stuck, why, and what to do
+  kube-berth explain web-0 -n shop          Why this pod is Pending
+  kube-berth explain deploy/web --node n1   Why its pods do not go to n1")]
 pub struct Explain {
     /// NAME or NAMESPACE/NAME, or a workload such as deploy/web
-    pod: String,
+    #[arg(required_unless_present = "all")]
+    pod: Option<String>,
+    /// Every stuck workload, grouped by cause. With -n, those of one namespace
+    #[arg(short = 'A', long, conflicts_with_all = ["pod", "node"])]
+    all: bool,
     /// Show only this node
     #[arg(long, value_name = "NAME")]
     node: Option<String>,
@@ -95,9 +105,14 @@ pub struct Explain {
     inputs: Inputs,
     #[command(flatten)]
     output: Output,
+    #[command(flatten)]
+    changes: Changes,
 }
 
 #[derive(Args)]
+#[command(before_help = "Examples:
+  kube-berth simulate -f web.yaml           Where its pods would go
+  kube-berth simulate --drain n1            What draining n1 would do")]
 pub struct Simulate {
     #[command(flatten)]
     inputs: Inputs,
@@ -108,6 +123,9 @@ pub struct Simulate {
 }
 
 #[derive(Args)]
+#[command(before_help = "Examples:
+  kube-berth capacity deploy/web                        How many more replicas fit
+  kube-berth capacity deploy/web --add-nodes pool=a:3   And with three more nodes")]
 pub struct Capacity {
     /// Such as deploy/web [default: the one workload or pod in the last file]
     workload: Option<String>,
@@ -122,17 +140,118 @@ pub struct Capacity {
     changes: Changes,
 }
 
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum CheckFormat {
+    Json,
+    Yaml,
+    /// Text, with nothing left out
+    Wide,
+    /// For a comment on a pull request
+    Markdown,
+}
+
+#[derive(Args)]
+#[command(before_help = "Examples:
+  helm template web chart/ | kube-berth check --apply -   Will this release roll out?
+  kube-berth check --drain pool=old                       Will this drain finish?
+  kube-berth check --lose topology.kubernetes.io/zone     Can we lose any one zone?")]
+pub struct Check {
+    /// Manifests to apply: a file, a folder, or - for standard input. May be repeated
+    #[arg(long, value_name = "PATH", num_args = 1..)]
+    apply: Vec<PathBuf>,
+    /// Lose each node in turn, or each group of nodes with one value of a label. May be repeated
+    #[arg(long, value_name = "node|LABEL-KEY")]
+    lose: Vec<Loss>,
+    #[command(flatten)]
+    inputs: Inputs,
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<CheckFormat>,
+    #[command(flatten)]
+    changes: Changes,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum SnapshotFormat {
+    Json,
+    Yaml,
+}
+
+#[derive(Args)]
+#[command(before_help = "Examples:
+  kube-berth snapshot > cluster.json        Save the cluster, without its secrets
+  kube-berth explain --all -f cluster.json  Ask about it later")]
+pub struct Snapshot {
+    #[command(flatten)]
+    inputs: Inputs,
+    #[arg(short, long, value_name = "FORMAT", default_value = "json")]
+    output: SnapshotFormat,
+}
+
 impl Explain {
     pub(super) fn run(self, common: &Common, persona: Persona) -> Result<()> {
+        let (Gathered { cluster, namespace, .. }, changes) =
+            (self.inputs.gather(common, persona)?, self.changes.in_order());
+        let Some(pod) = &self.pod else {
+            let namespace = self.inputs.namespace.as_deref();
+            let triage =
+                with_progress("explaining", |progress| cluster.triage(&changes, namespace, progress))?;
+            return self.output.print(&triage, render::triage);
+        };
+        self.output.print(
+            &cluster.explain_after(&changes, pod, &namespace, self.node.as_deref())?,
+            render::explanation,
+        )
+    }
+}
+
+impl Check {
+    pub(super) fn run(self, common: &Common, persona: Persona) -> Result<ExitCode> {
+        let piped = self.apply.iter().chain(&self.inputs.files).filter(|path| path.as_os_str() == "-");
+        ensure!(piped.count() <= 1, "standard input can be read only once");
+        let mut change = Change { manifests: None, what_ifs: self.changes.in_order(), losses: self.lose };
+        let is_empty = self.apply.is_empty() && change.what_ifs.is_empty() && change.losses.is_empty();
+        ensure!(!is_empty, "there is no change to check; give --apply, --lose or a flag such as --drain");
         let Gathered { cluster, namespace, .. } = self.inputs.gather(common, persona)?;
-        self.output.print(&cluster.explain(&self.pod, &namespace, self.node.as_deref())?, render::explanation)
+        if !self.apply.is_empty() {
+            read_files(&self.apply, change.manifests.insert(Inventory::for_change(&namespace)))?;
+        }
+        let check = with_progress("checking", |progress| cluster.check(&change, progress))?;
+        let print_as = |output| Output { output }.print(&check, render::check);
+        match self.output {
+            None => print_as(None),
+            Some(CheckFormat::Json) => print_as(Some(Format::Json)),
+            Some(CheckFormat::Yaml) => print_as(Some(Format::Yaml)),
+            Some(CheckFormat::Wide) => print_as(Some(Format::Wide)),
+            Some(CheckFormat::Markdown) => print(render::check_as_markdown(&check).as_bytes()),
+        }?;
+        Ok(u8::from(!check.passed).into())
+    }
+}
+
+impl Snapshot {
+    pub(super) fn run(self, common: &Common) -> Result<()> {
+        let salt = uuid::Uuid::new_v4().simple().to_string();
+        let snapshot = self.inputs.collect(common, |_| simulate::Snapshot::new(salt))?.cluster;
+        let (mut text, end) = match self.output {
+            SnapshotFormat::Json => (String::from(r#"{"apiVersion":"v1","kind":"List","items":["#), "\n]}\n"),
+            SnapshotFormat::Yaml => (String::from("apiVersion: v1\nkind: List\nitems:\n"), ""),
+        };
+        for (position, item) in snapshot.into_items().enumerate() {
+            text += &render::escape_data(&match self.output {
+                SnapshotFormat::Json => format!("{}\n{item}", if position > 0 { "," } else { "" }),
+                // JSON is YAML too, and leaves no doubt about which words are text.
+                SnapshotFormat::Yaml => format!("- {item}\n"),
+            });
+        }
+        print((text + end).as_bytes())
     }
 }
 
 impl Simulate {
     pub(super) fn run(self, common: &Common, persona: Persona) -> Result<ExitCode> {
         let cluster = self.inputs.gather(common, persona)?.cluster;
-        let report = with_progress(|progress| cluster.simulate(&self.changes.in_order(), progress))?;
+        let report =
+            with_progress("placing pods", |progress| cluster.simulate(&self.changes.in_order(), progress))?;
         self.output.print(&report, render::simulation)?;
         Ok(u8::from(report.pending().next().is_some()).into())
     }
@@ -142,7 +261,7 @@ impl Capacity {
     pub(super) fn run(self, common: &Common, persona: Persona) -> Result<()> {
         let (Gathered { cluster, last_file, .. }, changes) =
             (self.inputs.gather(common, persona)?, self.changes.in_order());
-        let capacity = with_progress(|progress| {
+        let capacity = with_progress("placing pods", |progress| {
             simulate::capacity(cluster, &changes, self.workload.as_deref(), &last_file, self.max, progress)
         })?;
         self.output.print(&capacity, render::capacity)

@@ -23,13 +23,17 @@ pub(super) async fn locate(api: &Api, kind: Kind) -> Result<Served, ApiError> {
     find(api, kind.plural(), kind.api_versions()).await
 }
 
-/// The version at which a command should list a kind, or `None` if the cluster does not serve it.
-pub(crate) async fn served_version(api: &Api, kind: Kind) -> Option<&'static str> {
-    match patiently(COMMAND_TRIES, || locate(api, kind)).await {
+/// The version at which a command should list an optional kind, or `None` if the cluster does not serve it.
+pub(crate) async fn served_version(
+    api: &Api,
+    plural: &str,
+    api_versions: &[&'static str],
+) -> Option<&'static str> {
+    match patiently(COMMAND_TRIES, || find(api, plural, api_versions)).await {
         Ok(Served::At(api_version)) => Some(api_version),
         Ok(Served::Not(_)) => None,
         // Listing may be allowed where discovery is not, and otherwise its error is the one to show.
-        Err(_) => Some(kind.api_version()),
+        Err(_) => api_versions.first().copied(),
     }
 }
 

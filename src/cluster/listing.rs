@@ -68,7 +68,12 @@ pub(super) struct Pager {
 
 impl Pager {
     pub fn new(api_version: &str, plural: &str) -> Self {
-        let path = collection(api_version, "", plural);
+        Self::within(api_version, "", plural)
+    }
+
+    /// Lists only one namespace, unless that is empty.
+    fn within(api_version: &str, namespace: &str, plural: &str) -> Self {
+        let path = collection(api_version, namespace, plural);
         Self { path, selector: selector_for(plural), position: Position::Start, failures: 0 }
     }
 
@@ -138,10 +143,11 @@ pub(super) async fn newest_version(api: &Api, api_version: &str, plural: &str) -
 pub async fn list(
     api: &Api,
     api_version: &str,
+    namespace: &str,
     plural: &str,
     mut take: impl FnMut(Page<'_>),
 ) -> Result<(), ApiError> {
-    let mut pager = Pager::new(api_version, plural);
+    let mut pager = Pager::within(api_version, namespace, plural);
     let mut backoff = Backoff::default();
     let mut furthest_page = 0;
     loop {

@@ -109,6 +109,11 @@ impl Engine {
         }
     }
 
+    /// Starts the choices among equally good nodes again, from another seed.
+    pub(crate) fn reseed(&mut self, seed: u64) {
+        self.judge.random = fastrand::Rng::with_seed(seed);
+    }
+
     pub fn state(&self) -> &State {
         &self.state
     }

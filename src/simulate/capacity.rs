@@ -5,25 +5,29 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::disruption::unplaced;
+use super::cluster::{Identity, Member, Refusal, RosterId};
 use super::what_if::argument_error;
-use super::workloads::Workload;
-use super::{Cluster, InputError, WhatIf};
+use super::workloads::{Controller, Workload};
+use super::{Cluster, Code, InputError, Trouble, Warning, WhatIf, WorkloadName};
 use crate::engine::Verdict;
-use crate::model::{Key, Pod, Str};
+use crate::model::{Key, Object, Pod, Str};
 use crate::plugins::Overlay;
 
-#[derive(Clone, Debug, Serialize)]
+/// The answer of `capacity`. Its JSON form is a stable interface.
+#[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Capacity {
     pub workload: String,
+    pub owner: WorkloadName,
     /// Beyond those that are running.
     pub replicas: usize,
-    /// The scheduler's message for the first that does not fit. `None` if counting stopped at the limit.
+    /// Why there is no room for the next. `None` if counting stopped at the limit.
     pub message: Option<String>,
+    pub reason: Option<Code>,
     /// What stops the next replica on the nodes that took any, commonest first.
     pub runs_out: Vec<Shortage>,
     pub nodes: BTreeMap<Str, usize>,
+    pub warnings: Vec<Warning>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -32,37 +36,110 @@ pub struct Shortage {
     pub nodes: usize,
 }
 
+/// What is being counted.
 enum Subject {
-    Workload(Box<Workload>),
-    Pod(Arc<Pod>),
+    Workload(RosterId),
+    /// A pod that has no workload, with the claims that were made for it.
+    Pod(Arc<Member>, Vec<Object>),
 }
 
 /// Without a reference, the subject is the one workload or pod that was written by hand in `file`.
 fn take_subject(cluster: &mut Cluster, reference: Option<&str>, file: &str) -> Result<Subject, InputError> {
-    let in_file = cluster.workloads.iter().enumerate().filter(|(_, workload)| *workload.origin.file == *file);
-    let in_file: Vec<_> = in_file.map(|(at, workload)| (at, workload.key.name.as_str())).collect();
-    let at = match (reference, &in_file[..]) {
+    let workload = |id: &RosterId| &cluster.books.roster(*id).workload;
+    let in_file: Vec<_> = cluster
+        .books
+        .ids()
+        .filter(|id| *workload(id).origin.file == *file && workload(id).template.is_some())
+        .collect();
+    let id = match (reference, &in_file[..]) {
         (Some(reference), _) => cluster.find_workload(reference)?,
-        (None, [(at, _)]) => *at,
+        (None, [id]) => *id,
         (None, []) => {
-            let key = cluster.last_manifest_pod.as_ref();
-            let at = cluster.waiting.iter().position(|pod| Some(&pod.key) == key);
-            let pod = at.map(|at| Subject::Pod(cluster.waiting.remove(at)));
-            return pod.ok_or_else(|| argument_error("name a workload, or give one with -f".into()));
+            let pod =
+                cluster.rules.last_manifest_pod.as_ref().and_then(|key| cluster.books.pods.get(key)).cloned();
+            let pod = pod.ok_or_else(|| argument_error("name a workload, or give one with -f".into()))?;
+            let claims = cluster.own_claims(&pod.pod);
+            cluster.delete(&pod);
+            return Ok(Subject::Pod(pod, claims));
         }
         (None, several) => {
-            let names: Vec<_> = several.iter().take(10).map(|(_, name)| *name).collect();
+            let names: Vec<_> = several.iter().take(10).map(|id| workload(id).stem()).collect();
             return Err(argument_error(format!(
                 "{file} has several workloads; name one of {}",
                 names.join(", ")
             )));
         }
     };
-    match cluster.workloads.remove(at) {
-        workload if workload.kind == "DaemonSet" => {
-            Err(argument_error("a DaemonSet has no replicas; use simulate".into()))
+    let roster = cluster.books.roster_mut(id);
+    if roster.workload.belongs_to_nodes() {
+        return Err(argument_error("a DaemonSet has no replicas; use simulate".into()));
+    }
+    // It keeps the pods that it has, and makes no others until they are counted.
+    roster.workload = Arc::new(Workload { is_paused: true, ..Workload::clone(&roster.workload) });
+    (roster.wanted, roster.sized_for) = (roster.members.len(), roster.members.len());
+    roster.revisions.iter_mut().for_each(|revision| revision.size = revision.pods);
+    Ok(Subject::Workload(id))
+}
+
+/// Makes the subject's next replica. `ordinal` is where a StatefulSet's search for a free one goes on from.
+fn next_replica(cluster: &mut Cluster, subject: &Subject, ordinal: &mut usize) -> Result<Member, Refusal> {
+    *ordinal += 1;
+    let id = match subject {
+        Subject::Pod(pod, claims) => return cluster.make_twin(pod, claims, *ordinal - 1),
+        Subject::Workload(id) => *id,
+    };
+    let roster = cluster.books.roster(id);
+    let revision = roster.current().name.clone();
+    let Controller::StatefulSet(ordering) = roster.workload.controller else {
+        return cluster.make_replica(id, &revision, Identity::Any);
+    };
+    let (name, number) = (&roster.workload.name, |ordinal: usize| ordering.first_ordinal + ordinal - 1);
+    while cluster
+        .books
+        .pods
+        .get(&Key::new(name.namespace.clone(), format!("{}-{}", name.name, number(*ordinal))))
+        .is_some()
+    {
+        *ordinal += 1;
+    }
+    cluster.make_replica(id, &revision, Identity::Ordinal(number(*ordinal)))
+}
+
+impl Capacity {
+    fn stop_for(&mut self, trouble: Trouble) {
+        (self.reason, self.message) = (Some(trouble.reason), Some(trouble.cause));
+    }
+
+    /// Places one more replica, or notes why it cannot. Returns whether it did.
+    fn place(&mut self, cluster: &mut Cluster, member: Member) -> bool {
+        // Room that only an eviction would make is not spare room.
+        let pod = Arc::new(Pod { never_preempts: true, ..Pod::clone(&member.pod) });
+        let member = Member { pod: Arc::clone(&pod), ..member };
+        if member.is_pending() {
+            cluster.enrol(member);
+            cluster.schedule_all(&|_, _| {});
+        } else {
+            cluster.start(&member, Pod::clone(&pod));
         }
-        workload => Ok(Subject::Workload(Box::new(workload))),
+        let message = cluster.withdraw_result(&pod.key).and_then(|result| result.message);
+        let Some(member) = cluster.books.pods.get(&pod.key).cloned() else { return false };
+        match &member.pod.node_name {
+            Some(node) if member.is_running() => {
+                *self.nodes.entry(node.clone()).or_default() += 1;
+                self.replicas += 1;
+                return true;
+            }
+            Some(_) => self.stop_for(cluster.why_not_running(&member)),
+            None => {
+                self.reason = Some(cluster.why_not_running(&member).reason);
+                self.message = Some(match cluster.engine.preview(&pod) {
+                    Verdict::Unschedulable(diagnosis) => diagnosis.filter_message().to_owned(),
+                    _ => message.unwrap_or_default(),
+                });
+                self.runs_out = shortages(cluster, &pod, &self.nodes);
+            }
+        }
+        false
     }
 }
 
@@ -76,50 +153,32 @@ pub fn capacity(
 ) -> Result<Capacity, InputError> {
     let subject = take_subject(&mut cluster, reference, file)?;
     cluster.play(changes, progress)?;
-    let mut existing = cluster.existing();
-    let (name, mut stamp) = match &subject {
-        Subject::Workload(workload) => {
-            (format!("{} {}", workload.kind, workload.key), Some(cluster.stamp(workload, &existing)))
-        }
-        Subject::Pod(pod) => (format!("Pod {}", pod.key), None),
+    cluster.refuse_faulty_manifests()?;
+    let name = match &subject {
+        Subject::Workload(id) => cluster.books.roster(*id).workload.name.clone(),
+        Subject::Pod(member, _) => WorkloadName::new("Pod", &member.pod.key),
     };
-    let mut capacity =
-        Capacity { workload: name, replicas: 0, message: None, runs_out: Vec::new(), nodes: BTreeMap::new() };
+    let mut capacity = Capacity { workload: name.to_string(), owner: name, ..Capacity::default() };
+    let mut ordinal = 0;
     while capacity.replicas < limit {
-        let replica = match (&subject, &mut stamp) {
-            (Subject::Workload(workload), Some(stamp)) => cluster
-                .next_replica(stamp, &mut existing)
-                .map_err(|fault| fault.at(&workload.origin, workload.kind, &workload.key))?,
-            (Subject::Pod(pod), _) => Pod {
-                key: Key::new(pod.key.namespace.clone(), format!("{}#{}", pod.key.name, capacity.replicas)),
-                ..Pod::clone(pod)
-            },
-            (Subject::Workload(_), None) => break,
-        };
-        // Room that only an eviction would make is not spare room.
-        let replica = Arc::new(Pod { never_preempts: true, ..unplaced(&replica) });
-        cluster.admit(Arc::clone(&replica));
-        cluster.schedule_all(&|_, _| {});
-        let result = cluster
-            .reported
-            .remove(&replica.key)
-            .map(|at| std::mem::take(&mut cluster.report.pods[at]))
-            .unwrap_or_default();
-        let Some(node) = result.node else {
-            capacity.message = Some(match cluster.engine.preview(&replica) {
-                Verdict::Unschedulable(diagnosis) => diagnosis.filter_message().to_owned(),
-                _ => result.message.unwrap_or_default(),
-            });
-            capacity.runs_out = shortages(&mut cluster, &replica, &capacity.nodes);
-            break;
-        };
-        *capacity.nodes.entry(node).or_default() += 1;
-        capacity.replicas += 1;
+        match next_replica(&mut cluster, &subject, &mut ordinal) {
+            Ok(member) => {
+                if !capacity.place(&mut cluster, member) {
+                    break;
+                }
+            }
+            Err(Refusal { error: Some(error), .. }) => return Err(InputError::clone(&error)),
+            Err(refusal) => {
+                capacity.stop_for(refusal.trouble);
+                break;
+            }
+        }
         if capacity.replicas.is_multiple_of(256) {
             progress(capacity.replicas, 0);
         }
     }
-    Ok(capacity)
+    cluster.warn(cluster.rules.coverage.lacks("ResourceQuota", "they may allow fewer"));
+    Ok(Capacity { warnings: cluster.all_warnings(), ..capacity })
 }
 
 fn shortages(cluster: &mut Cluster, pod: &Pod, used: &BTreeMap<Str, usize>) -> Vec<Shortage> {

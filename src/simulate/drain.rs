@@ -1,131 +1,181 @@
-//! Drains nodes as `kubectl drain --ignore-daemonsets --force` does.
+//! Drains nodes as `kubectl drain --ignore-daemonsets --force --delete-emptydir-data` does.
 //!
-//! kubectl asks to evict every pod, and asks again for those that a disruption budget refuses. Here that
-//! takes rounds: evict all that the budgets allow, place the replacements, and give each budget one
-//! disruption back for each replacement that found a node. The drain ends when a round evicts nobody.
+//! kubectl asks to evict every pod, and asks again for those that a disruption budget refuses. Here that takes
+//! rounds: evict all that the budgets allow, and let the cluster come to rest. A round visits only the budgets
+//! that have regained a healthy pod, so one that lets thousands go singly does not make the drain quadratic.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use super::disruption::belongs_to_its_node;
-use super::{Blocked, Cause, Cluster, Progress};
-use crate::model::{Key, Map, Pod, Str};
-use crate::state::State;
+use serde::Serialize;
 
-/// A disruption budget during a drain. Pods are named by their positions in the drain's list.
-struct Allowance {
-    /// How many more of its ready pods may be missing at once.
-    disruptions_left: i64,
-    /// Its ready pods that are still to be evicted, in order.
-    queue: VecDeque<usize>,
+use super::cluster::{Member, Need};
+use super::{Cause, Cluster, Code, Doubt, Progress, Trouble, WorkloadName};
+use crate::model::{Key, Map, Set, Str, counted};
+
+/// A pod that a drain leaves on its node.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Blocked {
+    pub namespace: Str,
+    pub name: Str,
+    pub owner: WorkloadName,
+    pub node: Str,
+    pub budgets: Vec<String>,
+    #[serde(flatten)]
+    pub trouble: Trouble,
 }
 
-/// Decides which pods each round evicts. A round visits only the budgets that have something to give,
-/// so a budget that lets thousands of pods go one at a time does not make the drain quadratic.
-#[derive(Default)]
-struct Rounds {
-    /// Every pod that the drain wants to evict.
-    pods: Vec<Arc<Pod>>,
-    /// The pods that need no disruption from any budget. They go in the first round.
-    unhindered: Vec<usize>,
-    allowances: Vec<Allowance>,
-    /// The positions in `allowances` of those that may let a pod go in the next round.
-    replenished: Vec<usize>,
-    /// For each evicted pod whose replacement has no node yet, the allowance that it drew on.
-    missing: Map<Key, usize>,
-}
-
-/// A pod can be preempted by another's replacement before its own turn comes.
-fn is_still_running(state: &State, pod: &Arc<Pod>) -> bool {
-    state.pods().get(&pod.key).is_some_and(|record| record.pod == *pod)
-}
-
-impl Rounds {
-    fn new(state: &State, pods: Vec<Arc<Pod>>) -> Self {
-        let mut rounds = Self::default();
-        let mut allowance_of: Map<&Key, usize> = Map::default();
-        for (position, pod) in pods.iter().enumerate() {
-            let budgets: Vec<_> = state.groupings.budgets_of(pod).collect();
-            match budgets[..] {
-                [] => rounds.unhindered.push(position),
-                [budget] if pod.is_ready => {
-                    let at = *allowance_of.entry(&budget.key).or_insert(rounds.allowances.len());
-                    if at == rounds.allowances.len() {
-                        let disruptions_left = budget.disruptions_allowed;
-                        rounds.allowances.push(Allowance { disruptions_left, queue: VecDeque::new() });
-                    }
-                    rounds.allowances[at].queue.push_back(position);
-                }
-                // A pod that is not ready costs its budget nothing, and may go if enough others are healthy.
-                [budget] if budget.current_healthy >= budget.desired_healthy => {
-                    rounds.unhindered.push(position)
-                }
-                // The Eviction API refuses any other unready pod, and a pod that two budgets cover.
-                _ => {}
-            }
-        }
-        rounds.replenished = (0..rounds.allowances.len()).collect();
-        Self { pods, ..rounds }
-    }
-
-    /// The pods to evict now, in the order of the drain's list.
-    fn next(&mut self, state: &State) -> Vec<Arc<Pod>> {
-        let mut due = std::mem::take(&mut self.unhindered);
-        for at in self.replenished.drain(..) {
-            let allowance = &mut self.allowances[at];
-            while allowance.disruptions_left > 0
-                && let Some(position) = allowance.queue.pop_front()
-            {
-                let pod = &self.pods[position];
-                if is_still_running(state, pod) {
-                    allowance.disruptions_left -= 1;
-                    self.missing.insert(pod.key.clone(), at);
-                    due.push(position);
-                }
-            }
-        }
-        due.sort_unstable();
-        due.into_iter().map(|position| Arc::clone(&self.pods[position])).collect()
-    }
-
-    /// Gives a disruption back, if the pod that has been placed replaces one that took one.
-    fn note_placed(&mut self, pod: &Key) {
-        if let Some(at) = self.missing.remove(pod) {
-            self.allowances[at].disruptions_left += 1;
-            self.replenished.push(at);
-        }
+/// Whether the Eviction API lets a pod go, when its budget has so many healthy ones.
+fn allows(need: Need, healthy: i64, member: &Member) -> bool {
+    match need.desired {
+        _ if !member.is_ready() && need.always_allows_unhealthy => true,
+        None => false,
+        Some(desired) if !member.is_ready() && desired > 0 => healthy >= desired,
+        Some(desired) => healthy > desired,
     }
 }
 
 impl Cluster {
+    fn budget_keys(&self, member: &Member) -> Vec<Key> {
+        let mut keys: Vec<_> =
+            self.engine.state().groupings.budgets_of(&member.pod).map(|budget| budget.key.clone()).collect();
+        keys.sort();
+        keys
+    }
+
+    /// The pod as it is now, unless it has been preempted or deleted since it was listed.
+    fn still_there(&self, listed: &Member) -> Option<Arc<Member>> {
+        let member = self.books.pods.get(&listed.pod.key)?;
+        (member.pod.uid == listed.pod.uid && !member.pod.is_terminating).then(|| Arc::clone(member))
+    }
+
+    fn drainable(&self, nodes: &BTreeSet<Str>) -> Vec<Arc<Member>> {
+        let members = nodes.iter().flat_map(|node| self.members_on(node));
+        members.filter(|member| !self.books.workload_of(member).belongs_to_nodes()).collect()
+    }
+
     /// Evicts what it can from the nodes, which are cordoned already, and reports the pods that stay.
-    pub(super) fn drain<'a>(&mut self, nodes: impl Iterator<Item = &'a Str>, progress: Progress<'_>) {
-        let pods = nodes.flat_map(|node| self.running_on(node)).filter(|pod| !belongs_to_its_node(pod));
-        let mut rounds = Rounds::new(self.engine.state(), pods.collect());
+    pub(super) fn drain(&mut self, nodes: &BTreeSet<Str>, progress: Progress<'_>) {
+        let mut listed = self.drainable(nodes);
+        if listed.is_empty() {
+            return;
+        }
+        self.warn(self.rules.coverage.lacks("PodDisruptionBudget", "they may hold up the drain"));
+        self.shuffle(&mut listed);
+        let needs = self.budget_needs();
+        let mut queues: BTreeMap<Key, VecDeque<Arc<Member>>> = BTreeMap::new();
+        for member in listed.iter().filter(|member| !member.pod.is_terminating) {
+            match &self.budget_keys(member)[..] {
+                // The API asks no budget about a pod that has not started.
+                _ if member.facts.is_starting || member.awaited_claim.is_some() => {
+                    self.evict(member, Cause::Drain, 0)
+                }
+                [] => self.evict(member, Cause::Drain, 0),
+                // If a budget refuses a pod that is not ready, it refuses every other too.
+                [budget] if !member.is_ready() => {
+                    queues.entry(budget.clone()).or_default().push_front(Arc::clone(member))
+                }
+                [budget] => queues.entry(budget.clone()).or_default().push_back(Arc::clone(member)),
+                _ => {}
+            }
+        }
+        self.agenda.recovered = queues.keys().cloned().collect();
         loop {
-            let due = rounds.next(self.engine.state());
-            if due.is_empty() {
+            for budget in std::mem::take(&mut self.agenda.recovered) {
+                if let (Some(queue), Some(need)) = (queues.get_mut(&budget), needs.get(&budget)) {
+                    self.evict_within(&budget, *need, queue);
+                }
+            }
+            self.settle(progress);
+            if self.agenda.recovered.is_empty() {
                 break;
             }
-            for pod in due {
-                self.evict(&pod, Cause::Drain, 0);
-            }
-            let mut placed = Vec::new();
-            self.schedule_all_noting(progress, |pod| placed.push(pod.key.clone()));
-            // A replacement may have been preempted again since it was placed.
-            let pods = self.engine.state().pods();
-            for key in placed.iter().filter(|key| pods.get(key).is_some_and(|record| record.slot.is_some())) {
-                rounds.note_placed(key);
-            }
         }
-        let state = self.engine.state();
-        for pod in rounds.pods.iter().filter(|pod| is_still_running(state, pod)) {
-            self.report.blocked.push(Blocked {
-                namespace: pod.key.namespace.clone(),
-                name: pod.key.name.clone(),
-                node: pod.node_name.clone().unwrap_or_default(),
-                budgets: state.groupings.budgets_of(pod).map(|budget| budget.key.to_string()).collect(),
-            });
+        self.report_leftovers(nodes, &listed, &needs);
+    }
+
+    fn evict_within(&mut self, budget: &Key, need: Need, queue: &mut VecDeque<Arc<Member>>) {
+        while let Some(next) = queue.front() {
+            if let Some(member) = self.still_there(next) {
+                if !allows(need, self.healthy(budget), &member) {
+                    return;
+                }
+                self.evict(&member, Cause::Drain, 0);
+            }
+            queue.pop_front();
         }
     }
+
+    fn report_leftovers(&mut self, nodes: &BTreeSet<Str>, listed: &[Arc<Member>], needs: &Map<Key, Need>) {
+        let listed: Set<_> = listed.iter().map(|member| &member.pod.uid).collect();
+        for member in self.drainable(nodes) {
+            let (budgets, is_new) = (self.budget_keys(&member), !listed.contains(&member.pod.uid));
+            let node = member.pod.node_name.clone().unwrap_or_default();
+            let trouble = match &budgets[..] {
+                _ if member.pod.is_terminating && !member.is_stranded => continue,
+                _ if member.pod.is_terminating => Trouble::new(
+                    Code::NodeFailed,
+                    format!("{node} does not answer, so its pods never finish terminating"),
+                )
+                .with_fix("delete the node, or give it the taint node.kubernetes.io/out-of-service"),
+                _ if is_new => comes_back(&member, &node),
+                [budget] => self.held_by(budget, needs.get(budget).and_then(|need| need.desired), &member),
+                _ => Trouble::new(
+                    Code::SeveralBudgets,
+                    "the Eviction API refuses a pod that more than one budget covers",
+                )
+                .with_fix("narrow the budgets' selectors until only one covers it"),
+            };
+            let blocked = Blocked {
+                namespace: member.pod.key.namespace.clone(),
+                name: member.pod.key.name.clone(),
+                owner: self.books.workload_of(&member).name.clone(),
+                node,
+                budgets: budgets.iter().map(Key::to_string).collect(),
+                trouble,
+            };
+            match blocked.trouble.reason {
+                Code::ComesBack => self.report.returned.push(blocked),
+                _ => self.report.blocked.push(blocked),
+            }
+        }
+        let mut with_data: BTreeMap<&WorkloadName, usize> = BTreeMap::new();
+        for eviction in self.report.evictions.iter().filter(|e| e.cause == Cause::Drain && e.loses_empty_dir)
+        {
+            *with_data.entry(&eviction.owner).or_default() += 1;
+        }
+        self.warnings.extend(with_data.into_iter().map(|(owner, pods)| {
+            let pods = counted(pods, "pod");
+            Doubt::DataLoss.about(format!(
+                "{owner} loses the emptyDir of {pods}, so kubectl drain needs --delete-emptydir-data."
+            ))
+        }));
+    }
+
+    fn held_by(&self, budget: &Key, desired: Option<i64>, member: &Member) -> Trouble {
+        let Some(desired) = desired else {
+            let cause =
+                format!("budget {budget} allows nothing, as it cannot tell how many pods are expected");
+            return Trouble::new(Code::Budget, cause).with_fix("state its minAvailable as a number");
+        };
+        let roster = self.books.roster(member.roster);
+        let cause = format!("budget {budget} needs {desired} healthy and has {}", self.healthy(budget));
+        let fix = match roster.wanted.saturating_sub(roster.running()) {
+            _ if !member.is_ready() => {
+                "set unhealthyPodEvictionPolicy: AlwaysAllow on the budget, or mend the pod"
+            }
+            0 => "add a healthy replica, or loosen the budget",
+            _ => "make room for the missing replicas, or loosen the budget",
+        };
+        Trouble::new(Code::Budget, cause).with_fix(fix)
+    }
+}
+
+fn comes_back(member: &Member, node: &str) -> Trouble {
+    if member.facts.is_pinned {
+        let cause = format!("its pod is created with nodeName {node}, so it comes back to that node");
+        return Trouble::new(Code::ComesBack, cause).with_fix("remove nodeName, or scale it to 0 first");
+    }
+    let cause = format!("its pod tolerates the cordon, and comes back to {node}");
+    Trouble::new(Code::ComesBack, cause).with_fix("narrow its tolerations")
 }

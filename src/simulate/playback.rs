@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
-use super::cluster::{Cluster, NOW};
-use super::{Cause, PodResult, Progress};
+use super::cluster::{Cluster, Mode, NOW};
+use super::explain::awaited_provisioner;
+use super::{Doubt, PodResult, Progress};
 use crate::engine::{Action, Outcome, Placement, QueueName};
 use crate::model::{
-    Change, Condition, DeviceClaim, DeviceReport, Key, Kind, NodeSelector, NodeTerm, Object, Pod,
-    Requirement, Str, Volume, ZONE_LABEL,
+    Condition, DeviceClaim, DeviceReport, Key, Kind, NodeSelector, NodeTerm, Object, Pod, Requirement, Str,
+    Volume, ZONE_LABEL,
 };
 
 impl Cluster {
-    fn result(&mut self, key: &Key) -> &mut PodResult {
+    /// The pod's entry in the report, which is made if there is none.
+    pub(super) fn result(&mut self, key: &Key) -> &mut PodResult {
         let pods = &mut self.report.pods;
         let at = *self.reported.entry(key.clone()).or_insert_with(|| {
             pods.push(PodResult {
@@ -24,21 +26,44 @@ impl Cluster {
         &mut pods[at]
     }
 
-    /// Schedules until no pod can move.
-    pub(super) fn schedule_all(&mut self, progress: Progress<'_>) {
-        self.schedule_all_noting(progress, |_| {});
+    /// Takes a pod that has gone out of the report. It leaves a blank, which the finished report drops.
+    pub(super) fn withdraw_result(&mut self, key: &Key) -> Option<PodResult> {
+        let at = self.reported.remove(key)?;
+        Some(std::mem::take(&mut self.report.pods[at]))
     }
 
-    /// Schedules until no pod can move, and tells `on_bind` of each pod that gets a node.
-    pub(super) fn schedule_all_noting(&mut self, progress: Progress<'_>, mut on_bind: impl FnMut(&Pod)) {
+    /// Hands the engine the pods that have been made since it was last given any.
+    fn submit_waiting(&mut self) {
+        let mut waiting = std::mem::take(&mut self.agenda.waiting);
+        self.shuffle(&mut waiting);
+        for key in waiting {
+            let Some(member) = self.books.pods.get(&key).filter(|member| member.is_pending()).cloned() else {
+                continue;
+            };
+            let has_had_its_chance = || {
+                !member.is_from_manifest() || awaited_provisioner(self.engine.state(), &member.pod).is_some()
+            };
+            if self.mode == Mode::Explain && has_had_its_chance() {
+                self.agenda.held.push(key);
+                continue;
+            }
+            if let Some(trouble) = self.misspelt_scheduler(&member.pod) {
+                self.result(&key).message = Some(trouble.cause);
+                continue;
+            }
+            self.warn(self.unknown_scheduler(&member.pod));
+            let gate = self.engine.gate(&member.pod);
+            let result = self.result(&key);
+            (result.node, result.message) = (None, gate);
+            self.add(Object::Pod(Arc::clone(&member.pod)));
+        }
+    }
+
+    /// Schedules until no pod can move. Controllers do nothing meanwhile.
+    pub(super) fn schedule_all(&mut self, progress: Progress<'_>) {
+        self.submit_waiting();
         let mut attempts = 0;
         loop {
-            for pod in std::mem::take(&mut self.waiting) {
-                let gate = self.engine.gate(&pod);
-                let result = self.result(&pod.key);
-                (result.node, result.message) = (None, gate);
-                self.add(Object::Pod(pod));
-            }
             let is_idle = self.engine.schedule_next(NOW).is_none();
             loop {
                 let actions: Vec<_> = self.engine.take_actions().collect();
@@ -46,9 +71,6 @@ impl Cluster {
                     break;
                 }
                 for action in actions {
-                    if let Action::Bind(placement) = &action {
-                        on_bind(&placement.pod);
-                    }
                     self.perform(action);
                 }
             }
@@ -69,7 +91,9 @@ impl Cluster {
                 self.engine.conclude(Outcome::Prepared { pod: placement.pod, result: Ok(()) }, NOW);
             }
             Action::Bind(Placement { pod, node, .. }) => {
-                self.add(Object::Pod(Arc::new(Pod { is_ready: true, ..pod.placed_on(&node) })));
+                if let Some(member) = self.books.pods.get(&pod.key).cloned() {
+                    self.start(&member, pod.placed_on(&node));
+                }
                 let result = self.result(&pod.key);
                 (result.node, result.message) = (Some(node), None);
             }
@@ -95,8 +119,7 @@ impl Cluster {
 
     fn preempt(&mut self, preemptor: &Pod, victims: &[Arc<Pod>]) {
         for victim in victims {
-            self.result(&preemptor.key).victims.push(victim.key.to_string());
-            self.evict(victim, Cause::Preemption, 0);
+            self.remove_victim(&victim.key, &preemptor.key);
         }
     }
 
@@ -110,6 +133,15 @@ impl Cluster {
             terms: vec![NodeTerm::new(vec![Requirement::equals(&ZONE_LABEL.into(), zone)], Vec::new())],
         });
         for claim in &volumes.provisions {
+            let key = &claim.key;
+            self.warn(Doubt::NotSimulated.about(match claim.selected_node {
+                Some(_) => format!(
+                    "The claim {key} is already waiting for its provisioner, which is assumed to answer."
+                ),
+                None => {
+                    "New volumes are assumed to be provisioned, each in the zone of its pod's node.".into()
+                }
+            }));
             if let Some(volume) = self.provision(claim, reach.clone()) {
                 self.bind_volume(claim, volume);
             }
@@ -123,10 +155,10 @@ impl Cluster {
         }
     }
 
-    /// Removes a pod, and frees the devices that only it was using.
-    pub(super) fn delete_pod(&mut self, pod: &Pod) {
+    /// Takes a pod out of the engine, and frees the devices that only it was using.
+    pub(super) fn remove_pod(&mut self, pod: &Pod) {
         let claims = self.engine.state().claims_held_by(pod);
-        self.remove_pod(&pod.key);
+        self.remove(Kind::Pod, &pod.key);
         for claim in claims {
             if claim.is_for_extended_resources {
                 self.delete_claim(&claim);
@@ -137,7 +169,7 @@ impl Cluster {
     }
 
     fn delete_claim(&mut self, claim: &DeviceClaim) {
-        self.engine.apply(Change::Remove(Kind::ResourceClaim, claim.key.clone()), NOW);
+        self.remove(Kind::ResourceClaim, &claim.key);
     }
 }
 

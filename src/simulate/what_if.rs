@@ -6,10 +6,12 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::{Cluster, InputError, Origin};
+use super::cluster::RosterId;
+use super::{Cluster, Doubt, InputError, Origin};
 use crate::model::{
-    Effect, HOSTNAME_LABEL, Interned, Node, Object, Operator, Requirement, Selector, Str, Taint,
-    UNREACHABLE_TAINT, UNSCHEDULABLE_TAINT, did_you_mean, is_label_key, is_label_value,
+    CsiNode, Effect, HOSTNAME_LABEL, Interned, Kind, Map, Node, Object, Operator, Requirement, Selector, Set,
+    Str, Taint, UNREACHABLE_TAINT, UNSCHEDULABLE_TAINT, ZONE_LABEL, did_you_mean, is_label_key,
+    is_label_value,
 };
 
 const MAX_NEW_NODES: usize = 1_000_000;
@@ -167,15 +169,28 @@ pub(super) fn set_cordon(node: &mut Node, is_cordoned: bool) {
     }
 }
 
+/// Taints the node as its controller does once it has fallen silent.
+pub(super) fn set_failed(node: &mut Node) {
+    for effect in [Effect::NoSchedule, Effect::NoExecute] {
+        add_taint(node, &Taint::new(UNREACHABLE_TAINT, effect));
+    }
+}
+
 pub(super) fn set_label(node: &mut Node, key: &Str, value: Option<&Str>) {
     let others = node.labels.iter().filter(|(other, _)| other != key).cloned();
     node.labels = others.chain(value.map(|value| (key.clone(), value.clone()))).collect();
 }
 
+/// Whether the taint tells of the node's health or of its coming removal, and so says nothing about its kind.
+pub(super) fn is_passing(taint: &Taint) -> bool {
+    taint.key.starts_with("node.kubernetes.io/")
+        || taint.key.ends_with("ClusterAutoscaler")
+        || taint.key.starts_with("karpenter.sh/disrupt")
+}
+
 /// A new, empty and healthy node of the same kind.
 pub(super) fn copy_of(model: &Node, name: Str) -> Node {
-    let taints =
-        model.taints.iter().filter(|taint| !taint.key.starts_with("node.kubernetes.io/")).cloned().collect();
+    let taints = model.taints.iter().filter(|taint| !is_passing(taint)).cloned().collect();
     let mut node = Node {
         name,
         unschedulable: false,
@@ -190,89 +205,164 @@ pub(super) fn copy_of(model: &Node, name: Str) -> Node {
     node
 }
 
+/// Puts nodes in an order that visits every zone in turn, so that a few copies are spread as evenly as many.
+fn across_zones(nodes: &mut Vec<Node>) {
+    let mut seen: Map<Option<Str>, usize> = Map::default();
+    let mut turns = Vec::new();
+    for node in nodes.drain(..) {
+        let turn = seen.entry(node.labels.get(ZONE_LABEL).cloned()).or_default();
+        *turn += 1;
+        turns.push((*turn, node));
+    }
+    turns.sort_by_key(|(turn, _)| *turn);
+    nodes.extend(turns.into_iter().map(|(_, node)| node));
+}
+
 impl Cluster {
-    fn chosen(&self, choice: Option<&NodeChoice>) -> Result<Vec<Node>, InputError> {
+    /// The nodes that a choice means, by name. A selector passes over the nodes in `spared`.
+    fn chosen(&self, choice: Option<&NodeChoice>, spared: &Set<Str>) -> Result<Vec<Node>, InputError> {
         let nodes = &self.engine.state().nodes;
         if let Some(node) = choice.and_then(|choice| nodes.named(&choice.text)) {
             return Ok(vec![Node::clone(node)]);
         }
-        let matching = nodes
-            .iter()
-            .filter(|(_, node)| choice.is_none_or(|choice| choice.selector.matches(&node.labels)));
+        let matching = nodes.iter().filter(|(_, node)| {
+            !spared.contains(&node.name) && choice.is_none_or(|choice| choice.selector.matches(&node.labels))
+        });
         let mut chosen: Vec<_> = matching.map(|(_, node)| Node::clone(node)).collect();
         chosen.sort_by(|a, b| a.name.cmp(&b.name));
         if chosen.is_empty() {
             let text = choice.map_or("", |choice| &choice.text);
-            let hint = did_you_mean(text, nodes.iter().map(|(_, node)| node.name.as_str()));
+            let labels = nodes.iter().flat_map(|(_, node)| node.labels.iter());
+            let labels: Vec<_> =
+                labels.flat_map(|(key, value)| [format!("{key}={value}"), key.to_string()]).collect();
+            let names = nodes.iter().map(|(_, node)| node.name.as_str());
+            let hint = did_you_mean(text, names.chain(labels.iter().map(String::as_str)));
             return Err(argument_error(format!("no node has the name or the labels {text:?}{hint}")));
         }
         Ok(chosen)
     }
 
-    fn add_nodes(&mut self, models: &[Node], count: usize) {
+    /// Returns the names of the new nodes.
+    fn add_nodes(&mut self, mut models: Vec<Node>, count: usize) -> Vec<Str> {
         let nodes = &self.engine.state().nodes;
         let names: Vec<_> = (1..)
             .map(|n| Str::from(format!("new-node-{n}")))
             .filter(|name| nodes.slot(name).is_none())
             .take(count)
             .collect();
-        for (model, name) in models.iter().cycle().zip(names) {
-            self.add(Object::Node(Arc::new(copy_of(model, name))));
+        across_zones(&mut models);
+        for (model, name) in models.iter().cycle().zip(&names) {
+            self.add(Object::Node(Arc::new(copy_of(model, name.clone()))));
+            if let Some(drivers) = self.engine.state().storage.csi_nodes.get(&model.name) {
+                self.add(Object::CsiNode(Arc::new(CsiNode {
+                    name: name.clone(),
+                    ..CsiNode::clone(drivers)
+                })));
+            }
         }
+        if self.rules.coverage.has("ResourceSlice")
+            && !self.engine.state().keys(Kind::ResourceSlice).is_empty()
+        {
+            self.warn(
+                Doubt::NotSimulated.about("New nodes have none of the devices that ResourceSlices publish."),
+            );
+        }
+        self.warn(
+            self.rules.coverage.lacks("DaemonSet", "their pods would take some of each new node's room"),
+        );
+        names
     }
 
-    /// The position of the one workload that a reference means.
-    pub(super) fn find_workload(&self, reference: &str) -> Result<usize, InputError> {
-        let found: Vec<_> = self
-            .workloads
-            .iter()
-            .enumerate()
-            .filter(|(_, workload)| workload.answers_to(reference))
-            .collect();
-        let names = || {
-            found
-                .iter()
-                .map(|(_, workload)| format!("{} {}", workload.kind, workload.key))
-                .collect::<Vec<_>>()
-                .join(", ")
+    /// The rosters that a reference could mean. Those in the current namespace come before all others.
+    pub(super) fn rosters_named(&self, reference: &str) -> Vec<RosterId> {
+        let workload = |id: &RosterId| &self.books.roster(*id).workload;
+        let mut found: Vec<_> = self.books.ids().filter(|id| workload(id).answers_to(reference)).collect();
+        let preferences: [&dyn Fn(&RosterId) -> bool; 2] = [&|id| workload(id).template.is_some(), &|id| {
+            workload(id).name.namespace == self.rules.namespace
+        }];
+        for is_preferred in preferences {
+            if found.iter().any(is_preferred) {
+                found.retain(is_preferred);
+            }
+        }
+        found
+    }
+
+    /// The error for a reference that means no workload, or several.
+    pub(super) fn unclear_reference(&self, reference: &str, found: &[RosterId]) -> InputError {
+        if !found.is_empty() {
+            let names: Vec<_> =
+                found.iter().take(10).map(|id| self.books.roster(*id).workload.name.to_string()).collect();
+            return argument_error(format!(
+                "{reference:?} could mean {}; write NAMESPACE/NAME, KIND/NAME or NAME-ROLE",
+                names.join(", ")
+            ));
+        }
+        let name = reference.rsplit('/').next().unwrap_or_default();
+        let workloads = || {
+            self.books
+                .ids()
+                .map(|id| &self.books.roster(id).workload)
+                .filter(|workload| workload.template.is_some())
         };
-        let hint =
-            || did_you_mean(reference, self.workloads.iter().map(|workload| workload.key.name.as_str()));
+        let hint = match workloads().find(|workload| workload.name.name == name) {
+            Some(namesake) => format!("; did you mean {}?", namesake.name),
+            None => did_you_mean(name, workloads().map(|workload| workload.name.name.as_str())),
+        };
+        argument_error(format!("there is no workload {reference:?}{hint}"))
+    }
+
+    /// The one workload with a template that a reference means.
+    pub(super) fn find_workload(&self, reference: &str) -> Result<RosterId, InputError> {
+        let mut found = self.rosters_named(reference);
+        found.retain(|id| self.books.roster(*id).workload.template.is_some());
         match found[..] {
-            [(at, _)] => Ok(at),
-            [] => Err(argument_error(format!("there is no workload {reference:?}{}", hint()))),
-            _ => Err(argument_error(format!(
-                "{reference:?} could mean {}; write NAMESPACE/NAME or KIND/NAME",
-                names()
-            ))),
+            [id] => Ok(id),
+            _ => Err(self.unclear_reference(reference, &found)),
         }
     }
 
-    pub(super) fn change_nodes(&mut self, changes: &[WhatIf]) -> Result<BTreeMap<Str, Upset>, InputError> {
+    fn scale(&mut self, reference: &str, replicas: usize) -> Result<(), InputError> {
+        let id = self.find_workload(reference)?;
+        let roster = self.books.roster_mut(id);
+        if roster.workload.belongs_to_nodes() {
+            return Err(argument_error(format!("{reference} is a DaemonSet, which cannot be scaled")));
+        }
+        (roster.wanted, roster.is_changed) = (replicas, true);
+        self.agenda.stirred.insert(id);
+        Ok(())
+    }
+
+    /// Has every DaemonSet look at the nodes again.
+    pub(super) fn stir_daemon_sets(&mut self) {
+        let daemon_sets = self.books.ids().filter(|id| self.books.roster(*id).workload.belongs_to_nodes());
+        self.agenda.stirred.extend(daemon_sets);
+    }
+
+    /// Makes the changes to nodes and to scales. No pod moves yet.
+    pub(super) fn make_changes(&mut self, changes: &[WhatIf]) -> Result<BTreeMap<Str, Upset>, InputError> {
         let mut upsets: BTreeMap<Str, Upset> = BTreeMap::new();
+        let (mut added, none) = (Set::default(), Set::default());
         for change in changes {
-            let choice = match change {
+            let nodes = match change {
                 WhatIf::AddNodes(choice, count) => {
-                    self.add_nodes(&self.chosen(choice.as_ref())?, *count);
+                    let models = self.chosen(choice.as_ref(), &added)?;
+                    added.extend(self.add_nodes(models, *count));
                     continue;
                 }
                 WhatIf::Scale(reference, replicas) => {
-                    let at = self.find_workload(reference)?;
-                    if self.workloads[at].kind == "DaemonSet" {
-                        return Err(argument_error(format!(
-                            "{reference} is a DaemonSet, which cannot be scaled"
-                        )));
-                    }
-                    (self.workloads[at].replicas, self.workloads[at].is_rescaled) = (*replicas, true);
+                    self.scale(reference, *replicas)?;
                     continue;
                 }
-                WhatIf::Taint(choice, _) | WhatIf::Untaint(choice, _) | WhatIf::Label(choice, ..) => choice,
-                WhatIf::Cordon(choice)
+                // Whoever adds nodes to a pool and drains it is replacing the old ones.
+                WhatIf::Cordon(choice) | WhatIf::Drain(choice) => self.chosen(Some(choice), &added)?,
+                WhatIf::Taint(choice, _)
+                | WhatIf::Untaint(choice, _)
+                | WhatIf::Label(choice, ..)
                 | WhatIf::Uncordon(choice)
-                | WhatIf::Drain(choice)
-                | WhatIf::Fail(choice) => choice,
+                | WhatIf::Fail(choice) => self.chosen(Some(choice), &none)?,
             };
-            for mut node in self.chosen(Some(choice))? {
+            for mut node in nodes {
                 let upset = upsets.entry(node.name.clone()).or_default();
                 upset.is_tainted |=
                     matches!(change, WhatIf::Taint(_, taint) if taint.effect == Effect::NoExecute);
@@ -282,13 +372,14 @@ impl Cluster {
                     WhatIf::Taint(_, taint) => add_taint(&mut node, taint),
                     WhatIf::Untaint(_, taint) => remove_taint(&mut node, taint),
                     WhatIf::Label(_, key, value) => set_label(&mut node, key, value.as_ref()),
-                    WhatIf::Fail(_) => [Effect::NoSchedule, Effect::NoExecute]
-                        .into_iter()
-                        .for_each(|e| add_taint(&mut node, &Taint::new(UNREACHABLE_TAINT, e))),
+                    WhatIf::Fail(_) => set_failed(&mut node),
                     _ => set_cordon(&mut node, !matches!(change, WhatIf::Uncordon(_))),
                 }
                 self.add(Object::Node(Arc::new(node)));
             }
+        }
+        if !changes.is_empty() {
+            self.stir_daemon_sets();
         }
         Ok(upsets)
     }

@@ -15,6 +15,7 @@ mod leadership;
 mod monitoring;
 mod nominations;
 mod optional_kinds;
+mod outcomes;
 mod packaging;
 mod preemption;
 mod proxy;

@@ -282,3 +282,94 @@ fn the_live_commands_need_only_the_reader_role_and_name_what_they_lack() {
             .contains("room for 20 more replicas")
     );
 }
+
+#[test]
+fn a_snapshot_gives_the_same_answers_as_the_live_cluster() {
+    let plane = Plane::start();
+    let controllers =
+        format!("{WORKLOAD_CONTROLLERS},resourcequota,persistentvolume-binder,resourceclaim-controller");
+    let (controllers, berth) = (plane.controllers(&controllers, &[]), plane.berth(&[]));
+    let examples = [
+        "nodes",
+        "daemonset.yaml",
+        "spread.yaml",
+        "eviction.yaml",
+        "local-volumes.yaml",
+        "devices.yaml",
+        "typo.yaml",
+    ];
+    plane.kubectl(&format!("apply {}", examples.map(|name| format!("-f examples/{name}")).join(" ")));
+    plane.kubectl("create quota team --hard=pods=25");
+    // The API server's defaults must not look like a change, so this template leaves many to it.
+    let probe = json!({"httpGet": {"port": 80}});
+    let container = json!({
+        "name": "main", "image": "app", "ports": [{"containerPort": 80, "hostPort": 8080}], "readinessProbe": probe,
+        "resources": {"limits": {"cpu": 0.1, "memory": "1024Mi"}}, "volumeMounts": [{"name": "key", "mountPath": "/key", "readOnly": false}],
+        "env": [{"name": "PASSWORD", "value": "hunter2"}, {"name": "POD", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}],
+    });
+    let volumes = json!([{"name": "key", "secret": {"secretName": "key"}}, {"name": "host", "hostPath": {"path": "/"}}]);
+    let spec = json!({"schedulerName": "kube-berth", "serviceAccountName": "edge", "containers": [container], "volumes": volumes, "nodeSelector": {"pool": "general"}});
+    let labels = json!({"app": "edge"});
+    let spec = json!({"replicas": 3, "selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": spec}});
+    let edge = object("apps/v1", "Deployment", "edge").with(json!({"spec": spec}));
+    plane.api.create(&edge);
+    until("the pods to run", || {
+        plane.play_kubelet();
+        ["edge", "api"].iter().all(|app| {
+            plane.replicas(app).iter().filter(|pod| pod["status"]["phase"] == "Running").count() >= 3
+        })
+    });
+    drop((controllers, berth));
+
+    let snapshot = ask(&plane, "snapshot").stdout;
+    assert!(!snapshot.contains("hunter2"));
+    let snapshot = plane.file("snapshot.json", &snapshot);
+    let [same, other] = ["hunter2", "hunter3"]
+        .map(|password| plane.file("edge.json", &edge.to_string().replace("hunter2", password)));
+    for (question, code) in [
+        (format!("check --apply {}", same.display()), Some(0)),
+        (format!("check --apply {}", other.display()), Some(1)),
+        ("check --lose node".into(), Some(1)),
+        ("check --drain node-a".into(), Some(1)),
+        ("simulate --fail node-b --add-nodes 1".into(), Some(1)),
+        ("explain --all".into(), Some(0)),
+        ("explain render".into(), Some(0)),
+        ("capacity deploy/api".into(), Some(0)),
+    ] {
+        let live = ask(&plane, &format!("{question} -o json"));
+        let saved = ask(&plane, &format!("{question} -o json -f {}", snapshot.display()));
+        assert_eq!(
+            (live.code, &live.stdout),
+            (code, &saved.stdout),
+            "{question}: {}{}",
+            live.stderr,
+            saved.stderr
+        );
+    }
+}
+
+#[test]
+fn someone_who_sees_one_namespace_gets_an_answer_and_its_limits() {
+    let plane = Plane::start();
+    let _berth = plane.berth(&[]);
+    let foreign = pod("other", "2").with(on("a")).with(json!({"metadata": {"namespace": "kube-system"}}));
+    plane.api.create_all([node("a", 2), foreign]);
+    plane.api.create(&pod("mine", "1"));
+    plane.await_message("mine", "Insufficient cpu");
+    plane.kubectl("create clusterrole nodes --verb=list --resource=nodes");
+    plane.kubectl("create clusterrolebinding nodes --clusterrole=nodes --user=tenant");
+    plane.kubectl("create rolebinding tenant --clusterrole=kube-berth-reader --user=tenant");
+    let tenant = format!("--kubeconfig={}", plane.kubeconfig_for("tenant").display());
+    let live = eventually("the roles", || {
+        Some(ask(&plane, &format!("explain mine {tenant}"))).filter(|answer| answer.code == Some(0))
+    });
+    for part in [
+        "default/mine is Pending",
+        "1 Insufficient cpu",
+        "Only the pods of the namespace default could be read",
+    ] {
+        assert!(live.stdout.contains(part), "{}", live.stdout);
+    }
+    let snapshot = plane.file("snapshot.json", &ask(&plane, &format!("snapshot {tenant}")).stdout);
+    assert_eq!(ask(&plane, &format!("explain mine -f {}", snapshot.display())).stdout, live.stdout);
+}

@@ -110,9 +110,14 @@ fn many_nodes_fit_on_a_screen_and_one_can_be_picked() {
 }
 
 #[test]
-fn the_readme_shows_real_output() {
-    let readme = std::fs::read_to_string(repository("README.md")).unwrap();
-    let (command, output) =
-        readme.split_once("$ kube-berth ").unwrap().1.split_once("```").unwrap().0.split_once('\n').unwrap();
-    assert_eq!(berth(command, "").stdout, output);
+fn the_readme_and_the_tasks_show_real_output() {
+    for page in ["README.md", "docs/tasks.md"] {
+        let text = std::fs::read_to_string(repository(page)).unwrap();
+        let samples: Vec<_> = text.split("$ kube-berth ").skip(1).collect();
+        assert!(!samples.is_empty());
+        for sample in samples {
+            let (command, output) = sample.split_once("```").unwrap().0.split_once('\n').unwrap();
+            assert_eq!(berth(command, "").stdout, output);
+        }
+    }
 }

@@ -1,11 +1,15 @@
 //! Text for a terminal. Every line passes through `printable`, so no name can carry an escape sequence.
 
+mod check;
 mod explanation;
 mod simulation;
+mod usage;
+mod workloads;
 
 use std::io::IsTerminal;
 
-pub use explanation::explanation;
+pub use check::{check, check_as_markdown};
+pub use explanation::{explanation, triage};
 pub use simulation::{capacity, simulation};
 
 use crate::model::{clipped, printable};
@@ -19,15 +23,44 @@ const SHORT_LINE_BYTES: usize = 10 << 10;
 /// The longest cell without `-o wide`. A table pads every row to its longest cell.
 const SHORT_CELL_BYTES: usize = 512;
 
+const HANGING_INDENT: usize = 4;
+const LEAST_WIDTH: usize = 40;
+
 #[derive(Clone, Copy)]
 enum Tone {
     Heading = 1,
     Bad = 31,
     Good = 32,
+    Warning = 33,
 }
 
+/// Breaks a line between words. What follows a break is indented a little further than the line's start.
+fn wrapped(line: &str, width: usize) -> String {
+    if line.chars().count() <= width {
+        return line.into();
+    }
+    let indent = line.len() - line.trim_start_matches(' ').len();
+    let (mut text, mut column) = (" ".repeat(indent), indent);
+    for (position, word) in line[indent..].split(' ').enumerate() {
+        let length = word.chars().count();
+        if position > 0 && column + 1 + length > width {
+            text += &format!("\n{}", " ".repeat(indent + HANGING_INDENT));
+            column = indent + HANGING_INDENT;
+        } else if position > 0 {
+            text.push(' ');
+            column += 1;
+        }
+        text += word;
+        column += length;
+    }
+    text
+}
+
+/// The text of one answer, as it is put together.
 pub struct Page {
     text: String,
+    /// How many columns there are, unless the text is going to a file or a pipe.
+    width: Option<usize>,
     is_wide: bool,
     has_color: bool,
 }
@@ -36,24 +69,33 @@ impl Page {
     pub fn new(is_wide: bool) -> Self {
         let has_color = std::io::stdout().is_terminal()
             && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-        Self { text: String::new(), is_wide, has_color }
+        let stated = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
+        let width = stated.or_else(|| comfy_table::Table::new().width()).filter(|width| *width > 0);
+        Self {
+            text: String::new(),
+            width: width.map(|width| usize::from(width).max(LEAST_WIDTH)),
+            is_wide,
+            has_color,
+        }
     }
 
     pub fn finish(self) -> String {
         self.text
     }
 
+    fn fitted(&self, text: &str) -> String {
+        let text = clipped(printable(text), self.limit(SHORT_LINE_BYTES));
+        wrapped(text.trim_end(), self.width.unwrap_or(usize::MAX))
+    }
+
     fn line(&mut self, text: impl AsRef<str>) {
-        self.text += clipped(printable(text.as_ref()), self.limit(SHORT_LINE_BYTES)).trim_end();
+        self.text += &self.fitted(text.as_ref());
         self.text.push('\n');
     }
 
     /// Starts a section.
     fn heading(&mut self, tone: Tone, text: impl AsRef<str>) {
-        let (gap, text) = (
-            if self.text.is_empty() { "" } else { "\n" },
-            clipped(printable(text.as_ref()), self.limit(SHORT_LINE_BYTES)),
-        );
+        let (gap, text) = (if self.text.is_empty() { "" } else { "\n" }, self.fitted(text.as_ref()));
         self.text += &if self.has_color {
             format!("{gap}\x1b[{}m{text}\x1b[0m\n", tone as u8)
         } else {
@@ -82,7 +124,14 @@ impl Page {
 
     fn table(&mut self, header: &[&str], rows: impl ExactSizeIterator<Item = Vec<String>>, short: usize) {
         let (mut table, total) = (comfy_table::Table::new(), rows.len());
-        table.load_style(comfy_table::presets::NOTHING).set_header(header);
+        table
+            .load_style(comfy_table::presets::NOTHING)
+            .set_header(header.iter().map(|heading| printable(heading)));
+        if let Some(width) = self.width {
+            table
+                .set_content_arrangement(comfy_table::ContentArrangement::Dynamic)
+                .set_width(width as u16 - 1);
+        }
         table.add_rows(rows.take(self.limit(short)).map(|row| {
             row.iter().map(|cell| clipped(printable(cell), self.limit(SHORT_CELL_BYTES))).collect::<Vec<_>>()
         }));

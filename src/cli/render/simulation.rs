@@ -1,28 +1,49 @@
 //! `simulate` and `capacity`, as text.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use super::usage::usage;
+use super::workloads::{every_trouble, trouble, warnings};
 use super::{Page, SHORT_LIST, SHORT_NAMES, Tone};
 use crate::model::counted;
-use crate::simulate::{Capacity, NodeUse, PodResult, Report, Share};
+use crate::simulate::{Blocked, Capacity, Eviction, PodResult, Report, WorkloadName, WorkloadResult};
 
-const BAR_WIDTH: i128 = 12;
-/// Up to this many nodes, use is shown for each. Beyond it, for each zone.
-const FEW_NODES: usize = 12;
+/// The first line. Whatever is wrong without being Pending comes first, as the exit code does not tell of it.
+fn headline(page: &mut Page, report: &Report) {
+    let summary = &report.summary;
+    let alarms = [
+        (summary.lost, "pod", "lost"),
+        (summary.missing, "pod", "not created or not started"),
+        (summary.stalled_rollouts, "rollout", "stalled"),
+        (summary.blocked + report.returned.len(), "pod", "left on drained nodes"),
+    ];
+    let mut text = String::new();
+    for (count, noun, what) in alarms.into_iter().filter(|(count, ..)| *count > 0) {
+        text += &format!("{} {what}; ", counted(count, noun));
+    }
+    let tone = if text.is_empty() && summary.pending == 0 { Tone::Good } else { Tone::Bad };
+    let (placed, nodes) = (counted(summary.placed, "pod"), counted(report.nodes.len(), "node"));
+    text += &format!("{placed} placed, {} Pending, on {nodes}", summary.pending);
+    if summary.evicted > 0 {
+        text += &format!("; {} evicted", summary.evicted);
+    }
+    if !report.not_simulated.is_empty() {
+        text += &format!("; {} not simulated", counted(report.not_simulated.len(), "workload"));
+    }
+    page.heading(tone, text + ".");
+}
 
 pub fn simulation(page: &mut Page, report: &Report) {
-    let pending = report.pending().count();
-    let mut summary = format!(
-        "{} placed, {pending} Pending, on {}",
-        counted(report.pods.len() - pending, "pod"),
-        counted(report.nodes.len(), "node")
-    );
-    for (count, what) in [(report.evictions.len(), "evicted"), (report.blocked.len(), "held by a budget")] {
-        summary += &if count > 0 { format!("; {count} {what}") } else { String::new() };
+    headline(page, report);
+    troubles(page, &report.workloads);
+    leftovers(page, report);
+    warnings(page, &report.warnings);
+    pending(page, report);
+    if page.is_wide {
+        each_pod(page, report);
+    } else {
+        moves(page, report);
     }
-    page.heading(if pending > 0 { Tone::Bad } else { Tone::Good }, summary + ".");
-    disruptions(page, report);
-    placements(page, report);
     for skipped in report.skipped_nodes.iter().take(page.limit(SHORT_LIST)) {
         let (nodes, names) = (counted(skipped.nodes.len(), "node"), page.names(&skipped.nodes, SHORT_NAMES));
         page.heading(
@@ -32,7 +53,9 @@ pub fn simulation(page: &mut Page, report: &Report) {
     }
     page.more(report.skipped_nodes.len(), page.limit(SHORT_LIST));
     usage(page, &report.nodes);
-    let skipped: Vec<_> = report.skipped.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
+    let harmless =
+        report.skipped.iter().filter(|(kind, _)| report.not_simulated.iter().all(|name| name.kind != **kind));
+    let skipped: Vec<_> = harmless.map(|(kind, count)| format!("{count} {kind}")).collect();
     if !skipped.is_empty() || !report.notes.is_empty() {
         page.line("");
     }
@@ -45,46 +68,51 @@ pub fn simulation(page: &mut Page, report: &Report) {
     }
 }
 
-fn disruptions(page: &mut Page, report: &Report) {
-    if !report.evictions.is_empty() {
-        page.heading(Tone::Heading, "Evicted:");
-        let rows = report.evictions.iter().map(|e| {
-            let none = || e.no_replacement.map_or("Pending".into(), |why| format!("none: {why}"));
-            let (cause, next) = (
-                format!("{:?}", e.cause).to_lowercase(),
-                e.replacement_node.as_ref().map_or_else(none, ToString::to_string),
-            );
-            vec![
-                format!("{}/{}", e.namespace, e.name),
-                e.node.to_string(),
-                cause,
-                format!("{}s", e.after_seconds),
-                next,
-            ]
-        });
-        page.table(&["POD", "FROM", "CAUSE", "AFTER", "REPLACEMENT"], rows, SHORT_LIST);
+/// Every outage is named. Only the workloads that merely fail to grow may be cut short.
+fn troubles(page: &mut Page, workloads: &[WorkloadResult]) {
+    let is_outage = |result: &&WorkloadResult| {
+        let standing = &result.standing;
+        result.evicted + result.lost + standing.outdated > 0
+            || (standing.is_down() && standing.workload.kind != "Pod")
+    };
+    let (outages, others): (Vec<_>, Vec<_>) =
+        workloads.iter().filter(|result| result.standing.is_troubled()).partition(is_outage);
+    if outages.is_empty() && others.is_empty() {
+        return;
     }
-    if !report.blocked.is_empty() {
+    page.heading(Tone::Bad, "In trouble:");
+    every_trouble(page, &outages.iter().map(|result| &result.standing).collect::<Vec<_>>());
+    others.iter().take(page.limit(SHORT_LIST)).for_each(|result| trouble(page, &result.standing));
+    page.more(others.len(), page.limit(SHORT_LIST));
+}
+
+fn leftovers(page: &mut Page, report: &Report) {
+    let mut groups: BTreeMap<_, Vec<&Blocked>> = BTreeMap::new();
+    for blocked in report.blocked.iter().chain(&report.returned) {
+        groups.entry((&blocked.owner, blocked.trouble.reason)).or_default().push(blocked);
+    }
+    if !groups.is_empty() {
         page.heading(Tone::Bad, "The drain cannot finish:");
-        let rows = report
-            .blocked
-            .iter()
-            .map(|b| vec![format!("{}/{}", b.namespace, b.name), b.node.to_string(), b.budgets.join(", ")]);
-        page.table(&["POD", "NODE", "BUDGET"], rows, SHORT_LIST);
+    }
+    for ((owner, _), pods) in groups {
+        let (first, names) =
+            (pods[0], pods.iter().map(|pod| format!("{} on {}", pod.name, pod.node)).collect::<Vec<_>>());
+        let budgets =
+            if first.budgets.len() > 1 { format!(" ({})", first.budgets.join(", ")) } else { String::new() };
+        page.line(format!(
+            "  {owner}, with {}: {}{budgets}",
+            page.names(&names, SHORT_NAMES),
+            first.trouble.cause
+        ));
+        first.trouble.fix.iter().for_each(|fix| page.line(format!("    Fix: {fix}")));
     }
 }
 
-fn placements(page: &mut Page, report: &Report) {
-    let name = |pod: &PodResult| format!("{}/{}", pod.namespace, pod.name);
-    let placed: Vec<_> = report.pods.iter().filter_map(|pod| Some((pod, pod.node.as_ref()?))).collect();
-    if !placed.is_empty() {
-        let columns = if placed.iter().any(|(pod, _)| !pod.victims.is_empty()) { 3 } else { 2 };
-        let rows = placed
-            .iter()
-            .map(|(pod, node)| [name(pod), node.to_string(), pod.victims.join(", ")][..columns].to_vec());
-        page.heading(Tone::Heading, "Placed:");
-        page.table(&["POD", "NODE", "PREEMPTS"][..columns], rows, SHORT_LIST);
-    }
+fn name(pod: &PodResult) -> String {
+    format!("{}/{}", pod.namespace, pod.name)
+}
+
+fn pending(page: &mut Page, report: &Report) {
     let mut by_message: BTreeMap<_, Vec<_>> = BTreeMap::new();
     report.pending().for_each(|pod| {
         by_message.entry(pod.message.as_deref().unwrap_or_default()).or_default().push(name(pod))
@@ -96,37 +124,84 @@ fn placements(page: &mut Page, report: &Report) {
     page.more(by_message.len(), page.limit(SHORT_LIST));
 }
 
-fn bar(shares: impl Iterator<Item = Share>) -> String {
-    let (used, all) = shares.fold((0, 0), |(used, all), share| {
-        (used + i128::from(share.requested), all + i128::from(share.allocatable))
-    });
-    let percent = used * 100 / all.max(1);
-    let filled = ((percent * BAR_WIDTH + 50) / 100).min(BAR_WIDTH);
-    format!("{}{} {percent:>3}%", "█".repeat(filled as usize), "░".repeat((BAR_WIDTH - filled) as usize))
+fn cause(eviction: &Eviction) -> String {
+    format!("{:?}", eviction.cause).to_lowercase()
 }
 
-fn usage(page: &mut Page, nodes: &[NodeUse]) {
-    let is_by_node = page.is_wide || nodes.len() <= FEW_NODES;
-    let mut groups: BTreeMap<&str, Vec<&NodeUse>> = BTreeMap::new();
-    for node in nodes {
-        groups
-            .entry(if is_by_node { &node.name } else { node.zone.as_deref().unwrap_or("(no zone)") })
-            .or_default()
-            .push(node);
-    }
-    let rows = groups.iter().map(|(name, nodes)| {
-        let of = |share: fn(&NodeUse) -> Share| bar(nodes.iter().map(|node| share(node)));
-        let beside = if is_by_node {
-            nodes[0].zone.as_deref().unwrap_or_default().into()
+/// One row for each workload that had pods evicted or placed.
+fn moves(page: &mut Page, report: &Report) {
+    let mut evictions: BTreeMap<&WorkloadName, BTreeSet<String>> = BTreeMap::new();
+    for eviction in &report.evictions {
+        let delay = if eviction.after_seconds > 0 {
+            format!(" after {}s", eviction.after_seconds)
         } else {
-            nodes.len().to_string()
+            String::new()
         };
-        vec![name.to_string(), beside, of(|node| node.cpu), of(|node| node.memory), of(|node| node.pods)]
-    });
-    if !nodes.is_empty() {
-        let [first, second] = if is_by_node { ["NODE", "ZONE"] } else { ["ZONE", "NODES"] };
-        page.heading(Tone::Heading, "Requested:");
-        page.table(&[first, second, "CPU", "MEMORY", "PODS"], rows, SHORT_LIST);
+        evictions.entry(&eviction.owner).or_default().insert(cause(eviction) + &delay);
+    }
+    let mut nodes: BTreeMap<WorkloadName, BTreeMap<&str, usize>> = BTreeMap::new();
+    for pod in &report.pods {
+        let alone = || WorkloadName {
+            namespace: pod.namespace.clone(),
+            name: pod.name.clone(),
+            kind: "Pod".into(),
+            role: None,
+        };
+        if let Some(node) = &pod.node {
+            *nodes.entry(pod.owner.clone().unwrap_or_else(alone)).or_default().entry(node).or_default() += 1;
+        }
+    }
+    let mut rows = Vec::new();
+    for WorkloadResult { standing, evicted, .. } in
+        report.workloads.iter().filter(|result| result.placed + result.evicted > 0)
+    {
+        let nodes = nodes.get(&standing.workload).into_iter().flatten();
+        let nodes: Vec<_> = nodes
+            .map(|(node, pods)| if *pods > 1 { format!("{node} ({pods})") } else { node.to_string() })
+            .collect();
+        let mut row = vec![
+            standing.workload.to_string(),
+            format!("{} of {}", standing.running, standing.wanted),
+            page.names(&nodes, SHORT_NAMES),
+        ];
+        if !evictions.is_empty() {
+            let causes =
+                evictions.get(&standing.workload).map(|causes| page.names(&Vec::from_iter(causes), 2));
+            row.push(causes.map(|causes| format!("{evicted} by {causes}")).unwrap_or_default());
+        }
+        rows.push(row);
+    }
+    if !rows.is_empty() {
+        let columns = if evictions.is_empty() { 3 } else { 4 };
+        page.heading(Tone::Heading, "Workloads (-o wide lists each pod):");
+        page.table(&["WORKLOAD", "RUNNING", "PLACED ON", "EVICTED"][..columns], rows.into_iter(), SHORT_LIST);
+    }
+}
+
+fn each_pod(page: &mut Page, report: &Report) {
+    if !report.evictions.is_empty() {
+        page.heading(Tone::Heading, "Evicted:");
+        let rows = report.evictions.iter().map(|e| {
+            let none = || e.no_replacement.map_or("Pending".into(), |why| format!("none: {why}"));
+            let next = e.replacement_node.as_ref().map_or_else(none, ToString::to_string);
+            vec![
+                format!("{}/{}", e.namespace, e.name),
+                e.node.to_string(),
+                cause(e),
+                format!("{}s", e.after_seconds),
+                next,
+            ]
+        });
+        page.table(&["POD", "FROM", "CAUSE", "AFTER", "REPLACEMENT"], rows, SHORT_LIST);
+    }
+    let placed: Vec<_> = report.pods.iter().filter_map(|pod| Some((pod, pod.node.as_ref()?))).collect();
+    if !placed.is_empty() {
+        let columns = if placed.iter().any(|(pod, _)| !pod.victims.is_empty()) { 3 } else { 2 };
+        let rows = placed
+            .iter()
+            .map(|(pod, node)| [name(pod), node.to_string(), pod.victims.join(", ")][..columns].to_vec());
+        page.heading(Tone::Heading, "Placed:");
+        page.table(&["POD", "NODE", "PREEMPTS"][..columns], rows, SHORT_LIST);
     }
 }
 
@@ -148,7 +223,11 @@ pub fn capacity(page: &mut Page, answer: &Capacity) {
         );
     }
     if let Some(message) = &answer.message {
-        page.heading(Tone::Heading, "The next would be Pending:");
+        let is_pending = !answer.runs_out.is_empty() || message.starts_with("0/");
+        page.heading(
+            Tone::Heading,
+            if is_pending { "The next would be Pending:" } else { "The next could not run:" },
+        );
         page.line(format!("  {message}"));
     }
     if !answer.nodes.is_empty() {
@@ -159,4 +238,5 @@ pub fn capacity(page: &mut Page, answer: &Capacity) {
             SHORT_LIST,
         );
     }
+    warnings(page, &answer.warnings);
 }

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::model::{NOT_READY_TAINT, UNREACHABLE_TAINT};
+use crate::simulate::facts::DEFAULTED;
 use crate::simulate::{entries, field, items, items_mut, push, text};
 
 pub const DEFAULT_TOLERATION_SECONDS: i64 = 300;
@@ -20,6 +21,16 @@ pub(super) fn fill(into: &mut Value, from: &Value) {
 fn fill_at(parent: &mut Value, path: &[&str], from: Value) {
     if from.is_object() {
         fill(field(parent, path), &from);
+    }
+}
+
+/// Gives the container each request that it lacks, and notes the `source` for the sake of explanations.
+pub(super) fn default_requests(container: &mut Value, amounts: &Value, source: &str) {
+    for (name, amount) in entries(amounts) {
+        if container["resources"]["requests"][name].is_null() {
+            *field(container, &["resources", "requests", name]) = amount.clone();
+            *field(container, &[DEFAULTED, name]) = source.into();
+        }
     }
 }
 
@@ -55,7 +66,11 @@ fn pod(pod: &mut Value) {
     let uses_host_network = pod["spec"]["hostNetwork"] == true;
     let mut requested = json!({});
     each_container(pod, |container| {
-        fill_at(container, &["resources", "requests"], container["resources"]["limits"].clone());
+        default_requests(
+            container,
+            &container["resources"]["limits"].clone(),
+            "its limit, as it states no request",
+        );
         fill(&mut requested, &container["resources"]["requests"]);
         for port in items_mut(container, "/ports")
             .filter(|port| uses_host_network && port["hostPort"].as_i64().unwrap_or(0) == 0)

@@ -6,13 +6,18 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Fault;
-use super::defaults::{each_container, fill};
+use super::defaults::{default_requests, each_container, fill};
 use crate::model::{Key, Quantity, did_you_mean};
+use crate::simulate::facts::FROM_LIMIT_RANGE;
 use crate::simulate::{entries, field, items, push, text};
 
 const SYSTEM_PRIORITIES: [(&str, i64); 2] =
     [("system-cluster-critical", 2_000_000_000), ("system-node-critical", 2_000_001_000)];
 
+const DEFAULT_CLASS_ANNOTATIONS: [&str; 2] =
+    ["storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class"];
+
+/// The objects that admission consults, by kind.
 #[derive(Clone, Default)]
 pub struct Policies(BTreeMap<&'static str, BTreeMap<Key, Value>>);
 
@@ -45,12 +50,14 @@ impl Policies {
 
     pub fn admit_claim(&self, claim: &mut Value) {
         let is_default = |class: &Value| {
-            class["metadata"]["annotations"]["storageclass.kubernetes.io/is-default-class"] == "true"
+            DEFAULT_CLASS_ANNOTATIONS.iter().any(|name| class["metadata"]["annotations"][name] == "true")
         };
         let defaults = self.all("StorageClass", "").filter(|(_, class)| is_default(class));
         let newest = defaults
             .min_by_key(|(_, class)| std::cmp::Reverse(text(&class["metadata"]["creationTimestamp"])));
-        if let Some((key, _)) = newest.filter(|_| claim["spec"]["storageClassName"].is_null()) {
+        let names_class = !claim["spec"]["storageClassName"].is_null()
+            || !claim["metadata"]["annotations"]["volume.beta.kubernetes.io/storage-class"].is_null();
+        if let Some((key, _)) = newest.filter(|_| !names_class) {
             *field(claim, &["spec", "storageClassName"]) = json!(key.name);
         }
     }
@@ -61,11 +68,10 @@ impl Policies {
         for (key, range) in self.all("LimitRange", &namespace) {
             for limit in items(&range["spec"]["limits"]).filter(|limit| limit["type"] == "Container") {
                 each_container(pod, |container| {
-                    for (list, default) in [("limits", "default"), ("requests", "defaultRequest")] {
-                        if limit[default].is_object() {
-                            fill(field(container, &["resources", list]), &limit[default]);
-                        }
+                    if limit["default"].is_object() {
+                        fill(field(container, &["resources", "limits"]), &limit["default"]);
                     }
+                    default_requests(container, &limit["defaultRequest"], FROM_LIMIT_RANGE);
                     let cause = breach(&container["resources"], limit);
                     let name = &container["name"];
                     fault = fault.take().or(cause.map(|cause| {
@@ -96,6 +102,10 @@ impl Policies {
             _ => Some(self.class("PriorityClass", name, "spec.priorityClassName")?),
         };
         if let Some(class) = class {
+            // Quotas tell pods apart by this name, which a default class fills in.
+            if class["metadata"]["name"].is_string() {
+                *field(pod, &["spec", "priorityClassName"]) = class["metadata"]["name"].clone();
+            }
             *field(pod, &["spec", "priority"]) = class["value"].as_i64().unwrap_or(0).into();
             if class["preemptionPolicy"].is_string() {
                 *field(pod, &["spec", "preemptionPolicy"]) = class["preemptionPolicy"].clone();

@@ -111,6 +111,7 @@ pub fn name_of(object: &Value, unique: usize) -> Result<String, Fault> {
     name.ok_or_else(|| Fault::new("metadata.name", "is required, and must be a string"))
 }
 
+/// Checks a manifest. A stored object has passed the real checks, which in a newer release may allow more.
 pub fn validate(kind: &str, value: &Value) -> Checked {
     let object = At { value, path: String::new() };
     let spec = object.get("spec");
@@ -122,17 +123,13 @@ pub fn validate(kind: &str, value: &Value) -> Checked {
             taint.get("value").label_value()?;
             taint.get("effect").one_of(&EFFECTS)
         }),
-        // A stored pod has passed the real checks, which in a newer release may allow more.
-        "Pod" if value["metadata"]["uid"].is_string() => {
-            spec.each("tolerations", |t| t.get("effect").optional(&EFFECTS))
-        }
-        _ if value["metadata"]["uid"].is_string() => Ok(()),
         "Pod" => pod_spec(&spec),
         "Deployment" | "ReplicaSet" | "StatefulSet" | "DaemonSet" | "Job" => {
             label_selector(&spec.get("selector"))?;
-            spec.get("template").get("metadata").get("labels").labels()?;
-            pod_spec(&spec.get("template").get("spec"))
+            template(&spec.get("template"))
         }
+        "ReplicationController" => template(&spec.get("template")),
+        "CronJob" => template(&spec.get("jobTemplate").get("spec").get("template")),
         "PodDisruptionBudget" => {
             spec.require(
                 !spec.get("minAvailable").is_set() || !spec.get("maxUnavailable").is_set(),
@@ -147,6 +144,16 @@ pub fn validate(kind: &str, value: &Value) -> Checked {
         "PriorityClass" => object.get("value").within(i32::MIN.into(), 2_000_001_000),
         _ => Ok(()),
     }
+}
+
+/// Checks a pod template, wherever its object keeps it.
+pub fn validate_template(value: &Value) -> Checked {
+    template(&At { value, path: String::new() })
+}
+
+fn template(at: &At<'_>) -> Checked {
+    at.get("metadata").get("labels").labels()?;
+    pod_spec(&at.get("spec"))
 }
 
 fn pod_spec(spec: &At<'_>) -> Checked {

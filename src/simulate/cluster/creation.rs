@@ -11,20 +11,16 @@ use crate::model::{
     driver_of_provisioner,
 };
 use crate::simulate::admission::Fault;
-use crate::simulate::{InputError, Origin, field, items, push, text};
+use crate::simulate::{Doubt, Trouble, field, items, push, text};
 use crate::state::Storage;
 
-impl Fault {
-    pub(in crate::simulate) fn at(self, origin: &Origin, kind: &str, key: &Key) -> InputError {
-        origin.error(format!("{kind} {}: {}: {}", key.name, self.path, self.cause))
-    }
-}
-
-/// Gives the object a UID, and reads it.
+/// Gives the object a UID if it has none, and reads it.
 pub(super) fn decode<T: DeserializeOwned>(object: &mut Value) -> Result<T, Fault> {
     let metadata = &object["metadata"];
     let uid = format!("simulated-{}-{}", text(&metadata["namespace"]), text(&metadata["name"]));
-    *field(object, &["metadata", "uid"]) = uid.into();
+    if !metadata["uid"].is_string() {
+        *field(object, &["metadata", "uid"]) = uid.into();
+    }
     crate::config::drop_nulls(object);
     serde_path_to_error::deserialize(&*object).map_err(|error| Fault::from_decoding(error.to_string()))
 }
@@ -40,9 +36,8 @@ fn existing_volume_for(storage: &Storage, claim: &VolumeClaim) -> Option<Volume>
 }
 
 impl Cluster {
-    /// `pod` has its defaults already.
-    pub(in crate::simulate) fn create_pod(&mut self, mut pod: Value) -> Result<Pod, Fault> {
-        self.policies.admit_pod(&mut pod)?;
+    /// Reads a pod that has passed admission, and makes the claims that it asks to have made for it.
+    pub(super) fn create_with_claims(&mut self, mut pod: Value) -> Result<Pod, Fault> {
         let read: Pod = decode(&mut pod)?;
         let owned = |suffix: &Value, spec: &Value| {
             let owner = json!({"kind": "Pod", "name": read.key.name, "uid": read.uid, "controller": true});
@@ -50,17 +45,16 @@ impl Cluster {
             json!({"metadata": {"name": name, "namespace": read.key.namespace, "ownerReferences": [owner]}, "spec": spec})
         };
         for volume in items(&pod["spec"]["volumes"]).filter(|volume| volume["ephemeral"].is_object()) {
-            self.create_volume_claim(owned(
-                &volume["name"],
-                &volume["ephemeral"]["volumeClaimTemplate"]["spec"],
-            ))?;
+            let claim =
+                self.read_claim(owned(&volume["name"], &volume["ephemeral"]["volumeClaimTemplate"]["spec"]))?;
+            self.create_ephemeral_claim(claim);
         }
         if read.device_claims.is_empty() || pod["status"]["resourceClaimStatuses"].is_array() {
             return Ok(read);
         }
         for entry in items(&pod["spec"]["resourceClaims"].clone()) {
             let key = read.key.sibling(&text(&entry["resourceClaimTemplateName"]).into());
-            let Some(template) = self.policies.get("ResourceClaimTemplate", &key) else { continue };
+            let Some(template) = self.rules.policies.get("ResourceClaimTemplate", &key) else { continue };
             let claim: DeviceClaim = decode(&mut owned(&entry["name"], &template["spec"]["spec"]))?;
             push(
                 field(&mut pod, &["status", "resourceClaimStatuses"]),
@@ -71,14 +65,29 @@ impl Cluster {
         decode(&mut pod)
     }
 
+    pub(super) fn read_claim(&self, mut manifest: Value) -> Result<VolumeClaim, Fault> {
+        self.rules.policies.admit_claim(&mut manifest);
+        decode(&mut manifest)
+    }
+
+    /// A pod exists before its ephemeral claim does, so if a quota refuses the claim, the pod stays Pending.
+    pub(super) fn create_ephemeral_claim(&mut self, claim: VolumeClaim) {
+        let key = claim.key.clone();
+        if let Err(trouble) = self.create_volume_claim(claim) {
+            self.warn(
+                Doubt::OverQuota.about(format!("The claim {key} cannot be created: {}.", trouble.cause)),
+            );
+        }
+    }
+
     /// Leaves a claim that exists alone. One that does not wait for its pod is bound now, if it can be.
-    pub(super) fn create_volume_claim(&mut self, mut manifest: Value) -> Result<(), Fault> {
-        self.policies.admit_claim(&mut manifest);
-        let claim: VolumeClaim = decode(&mut manifest)?;
-        let storage = &self.engine.state().storage;
-        if storage.claims.get(&claim.key).is_some() {
+    pub(super) fn create_volume_claim(&mut self, claim: VolumeClaim) -> Result<(), Trouble> {
+        if self.engine.state().storage.claims.get(&claim.key).is_some() {
             return Ok(());
         }
+        self.admit_claim_to_quotas(&claim)?;
+        self.charge_for_claim(&claim, 1);
+        let storage = &self.engine.state().storage;
         let class = storage.classes.get(&claim.flavor.class);
         let volume = match &claim.volume_name {
             Some(name) => storage.volumes().get(name).map(|volume| Volume::clone(volume)),
@@ -94,11 +103,7 @@ impl Cluster {
     }
 
     /// The volume that the claim's provisioner would make, if it has one.
-    pub(in crate::simulate) fn provision(
-        &self,
-        claim: &VolumeClaim,
-        nodes: Option<NodeSelector>,
-    ) -> Option<Volume> {
+    pub(crate) fn provision(&self, claim: &VolumeClaim, nodes: Option<NodeSelector>) -> Option<Volume> {
         let class = self
             .engine
             .state()
@@ -125,7 +130,7 @@ impl Cluster {
         })
     }
 
-    pub(in crate::simulate) fn bind_volume(&mut self, claim: &VolumeClaim, volume: Volume) {
+    pub(crate) fn bind_volume(&mut self, claim: &VolumeClaim, volume: Volume) {
         let Key { namespace, name } = claim.key.clone();
         let bound = VolumeClaim { volume_name: Some(volume.name.clone()), is_bound: true, ..claim.clone() };
         let holder = Some(ClaimRef { namespace, name, uid: claim.uid.clone() });

@@ -1,159 +1,180 @@
-//! A simulated cluster: the engine, and stand-ins for the controllers that feed it.
+//! A simulated cluster: the engine, and stand-ins for the API server that feeds it.
+//!
+//! The engine knows where pods are. The [`Books`] know what the API server and the controllers would: whose each
+//! pod is, and what it counts against. Every pod enters and leaves both through `membership`.
 
+mod additions;
+mod attachments;
+mod books;
 mod budgets;
 mod creation;
-mod expansion;
+mod journal;
+mod loading;
+mod membership;
+mod quotas;
+mod replicas;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(super) use books::{Books, Member, Provenance, Refusal, Revision, Roster, RosterId};
+pub(super) use budgets::Need;
+pub(super) use membership::unplaced;
+pub(super) use replicas::Identity;
+
 use super::admission::Policies;
-use super::inventory::{Inventory, Item, Manifest};
-use super::workloads::Workload;
-use super::{InputError, Report, WhatIf};
+use super::{Coverage, InputError, Inventory, Report, Warning};
 use crate::config::Config;
 use crate::engine::{Engine, Options};
-use crate::model::{Change, Key, Kind, Map, Namespace, Object, Pod, Set};
+use crate::model::{Change, DEFAULT_SCHEDULER, Key, Kind, Map, Object, Str};
+use crate::state::CowMap;
+use budgets::BudgetRule;
+use journal::Journal;
+use quotas::Quota;
 
 /// Simulated time stands still, so no backoff ends and no pod is retried without a cause.
 pub(super) const NOW: Duration = Duration::ZERO;
 
+/// What changes only when objects are read or applied, and so is shared by every copy of a cluster.
+#[derive(Clone, Default)]
+pub(super) struct Rules {
+    pub policies: Policies,
+    /// By namespace.
+    quotas: Map<Str, Vec<Quota>>,
+    budgets: BTreeMap<Key, BudgetRule>,
+    /// The schedulers that are configured, or that the cluster's pods show to be at work.
+    pub schedulers: BTreeSet<Str>,
+    pub coverage: Coverage,
+    /// The namespace that a name without one is first looked for in.
+    pub namespace: Str,
+    /// The last pod that was read from a file.
+    pub last_manifest_pod: Option<Key>,
+}
+
+/// Which pods and controllers may act.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Mode {
+    /// All of them. An evicted pod's replacement takes its name, so that the reader can follow it.
+    #[default]
+    Simulate,
+    /// All of them, and names do not matter.
+    Check,
+    /// Only those from manifests. What came from a cluster has had its chance, and is to be explained as it is.
+    Explain,
+}
+
+/// The work that is left before the cluster comes to rest.
+#[derive(Default)]
+pub(super) struct Agenda {
+    /// The pods that the engine has not been given yet, oldest first.
+    pub waiting: Vec<Key>,
+    /// Those that it is not to try, in [`Mode::Explain`].
+    pub held: Vec<Key>,
+    /// The workloads whose controllers have something new to look at.
+    pub stirred: BTreeSet<RosterId>,
+    /// The terminating pods that their kubelets will see off.
+    pub dying: Vec<Key>,
+    /// The budgets that have gained a healthy pod.
+    pub recovered: BTreeSet<Key>,
+    /// A pod has gone, so a creation that was refused may now succeed.
+    pub has_freed: bool,
+    /// Every workload that has been stirred since this was last emptied.
+    pub touched: BTreeSet<RosterId>,
+}
+
+/// A copy of a cluster, on which changes can be tried.
 pub struct Cluster {
     pub engine: Engine,
-    /// Pods that the engine has not been given yet, in the order read.
-    pub(super) waiting: Vec<Arc<Pod>>,
-    /// Pods that exist only in manifests, not in any cluster.
-    pub(super) imagined: Set<Key>,
-    pub(super) workloads: Vec<Workload>,
+    pub(super) rules: Arc<Rules>,
+    pub(super) books: Books,
+    pub(super) agenda: Agenda,
+    pub(super) mode: Mode,
+    /// Decides the races that a real cluster leaves to chance. Without it, each goes the likeliest way.
+    pub(super) chance: Option<fastrand::Rng>,
+    pub(super) seed: u64,
     pub(super) report: Report,
     /// Where each pod is in `report.pods`.
     pub(super) reported: Map<Key, usize>,
-    policies: Policies,
-    unfinished_budgets: Vec<Manifest>,
-    /// The last pod that was read from a file.
-    pub(super) last_manifest_pod: Option<Key>,
+    pub(super) warnings: BTreeSet<Warning>,
+    /// The pod that admission makes of each revision's template. It is only a cache.
+    models: CowMap<(RosterId, Str), replicas::Model>,
+    journal: Option<Journal>,
 }
 
 impl Cluster {
     pub fn new(inventory: Inventory, mut config: Config, options: Options) -> Result<Self, InputError> {
-        let mut report = Report { skipped: inventory.skipped, ..Report::default() };
+        let mut report = Report::default();
         if !std::mem::take(&mut config.document.extenders).is_empty() {
             report.notes.push("The configuration's extenders were not called.".into());
         }
-        let mut cluster = Self {
-            engine: Engine::new(Arc::new(config), Options { takes_every_pod: true, ..options }),
-            waiting: Vec::new(),
-            imagined: Set::default(),
-            workloads: Vec::new(),
-            report,
-            reported: Map::default(),
-            policies: Policies::default(),
-            unfinished_budgets: Vec::new(),
-            last_manifest_pod: None,
-        };
-        let (mut pods, mut claims, mut workloads) = (Vec::new(), Vec::new(), BTreeMap::new());
-        for (position, item) in inventory.items.into_iter().enumerate() {
-            match item {
-                Item::Ready(Object::Pod(_)) => pods.push(item),
-                Item::Ready(object) => cluster.add(object),
-                Item::Workload(mut workload) => {
-                    let id = (workload.kind, workload.key.clone());
-                    workload.is_update = !workload.is_stored && workloads.contains_key(&id);
-                    workloads.insert(id, (position, *workload));
-                }
-                Item::Manifest(manifest) => match manifest.kind {
-                    "Pod" => pods.push(Item::Manifest(manifest)),
-                    "PersistentVolumeClaim" => claims.push(manifest),
-                    "PodDisruptionBudget" => cluster.unfinished_budgets.push(*manifest),
-                    kind => cluster.policies.insert(kind, manifest.key, manifest.value),
-                },
-            }
-        }
-        for claim in claims {
-            cluster
-                .create_volume_claim(claim.value)
-                .map_err(|fault| fault.at(&claim.origin, claim.kind, &claim.key))?;
-        }
-        cluster.take_pods(pods)?;
-        let has_parent = |child: &Workload| {
-            child
-                .parent
-                .as_ref()
-                .is_some_and(|name| workloads.contains_key(&("Deployment", child.key.sibling(name))))
-        };
-        let mut deciding: Vec<_> = workloads.values().filter(|(_, workload)| !has_parent(workload)).collect();
-        deciding.sort_by_key(|(position, _)| *position);
-        cluster.workloads = deciding.into_iter().map(|(_, workload)| workload.clone()).collect();
+        let schedulers = config.profile_names().into_iter().chain([DEFAULT_SCHEDULER.into()]).collect();
+        let rules = Rules { schedulers, namespace: inventory.namespace.as_str().into(), ..Rules::default() };
+        let seed = options.seed;
+        let engine = Engine::new(Arc::new(config), Options { takes_every_pod: true, ..options });
+        let mut cluster = Self { report, seed, ..Self::around(engine, Arc::new(rules)) };
+        cluster.load(inventory)?;
         Ok(cluster)
     }
 
-    fn take_pods(&mut self, items: Vec<Item>) -> Result<(), InputError> {
-        let mut pods = Vec::with_capacity(items.len());
-        for item in items {
-            match item {
-                Item::Ready(Object::Pod(pod)) => pods.push(pod),
-                Item::Manifest(manifest) => {
-                    let Manifest { origin, kind, key, value } = *manifest;
-                    pods.push(Arc::new(
-                        self.create_pod(value).map_err(|fault| fault.at(&origin, kind, &key))?,
-                    ));
-                    self.imagined.insert(key.clone());
-                    self.last_manifest_pod = Some(key);
-                }
-                _ => {}
-            }
+    fn around(engine: Engine, rules: Arc<Rules>) -> Self {
+        Self {
+            engine,
+            rules,
+            books: Books::default(),
+            agenda: Agenda::default(),
+            mode: Mode::default(),
+            chance: None,
+            seed: 0,
+            report: Report::default(),
+            reported: Map::default(),
+            warnings: BTreeSet::new(),
+            models: CowMap::default(),
+            journal: None,
         }
-        let last: Map<_, _> = pods.iter().enumerate().map(|(at, pod)| (&pod.key, at)).collect();
-        for (_, pod) in pods.iter().enumerate().filter(|(at, pod)| last[&pod.key] == *at && !pod.is_finished)
-        {
-            self.admit(Arc::clone(pod));
-        }
-        Ok(())
     }
 
-    /// A pod with a node is running there. Any other waits its turn.
-    pub(super) fn admit(&mut self, pod: Arc<Pod>) {
-        let name = &pod.key.namespace;
-        if self.engine.state().matches.namespaces().get(name).is_none() {
-            let labels = [("kubernetes.io/metadata.name".into(), name.clone())].into_iter().collect();
-            self.add(Object::Namespace(Arc::new(Namespace { name: name.clone(), labels })));
-        }
-        match pod.node_name {
-            Some(_) => self.add(Object::Pod(pod)),
-            None if pod.is_terminating => {}
-            None => self.waiting.push(pod),
+    /// A copy of a cluster that is at rest, with an empty report. Its Pending pods stay as they are unless they
+    /// are given to [`requeue`](Self::requeue).
+    pub(super) fn fork(&self) -> Self {
+        Self {
+            books: self.books.clone(),
+            mode: self.mode,
+            seed: self.seed,
+            models: self.models.clone(),
+            ..Self::around(self.engine.fork(), Arc::clone(&self.rules))
         }
     }
 
     pub(super) fn add(&mut self, object: Object) {
+        if self.journal.is_some() {
+            let (kind, key) = object.id();
+            self.remember(kind, &key);
+        }
         self.engine.apply(Change::Upsert(object), NOW);
     }
 
-    pub(super) fn remove_pod(&mut self, key: &Key) {
-        self.engine.apply(Change::Remove(Kind::Pod, key.clone()), NOW);
+    pub(super) fn remove(&mut self, kind: Kind, key: &Key) {
+        self.remember(kind, key);
+        self.engine.apply(Change::Remove(kind, key.clone()), NOW);
     }
 
-    /// Applies the changes, then places every pod that can be placed. `progress` gets the attempts made and expected.
-    pub fn simulate(
-        mut self,
-        changes: &[WhatIf],
-        progress: &dyn Fn(usize, usize),
-    ) -> Result<Report, InputError> {
-        self.play(changes, progress)?;
-        Ok(self.into_report())
+    pub(super) fn warn(&mut self, warning: impl Into<Option<Warning>>) {
+        self.warnings.extend(warning.into());
     }
 
-    pub(super) fn play(
-        &mut self,
-        changes: &[WhatIf],
-        progress: &dyn Fn(usize, usize),
-    ) -> Result<(), InputError> {
-        let touched = self.change_nodes(changes)?;
-        self.expand_workloads()?;
-        self.evict_for_taints(&touched);
-        self.drain(touched.iter().filter(|(_, upset)| upset.is_drained).map(|(name, _)| name), progress);
-        self.schedule_all(progress);
-        Ok(())
+    /// Starts afresh the choices among equals, so that what follows does not depend on what went before. Each
+    /// `attempt` makes other choices, and each but the first also lets races go other ways.
+    pub(super) fn start_attempt(&mut self, attempt: u64) {
+        let seed = self.seed.wrapping_add(attempt);
+        self.engine.reseed(seed);
+        self.chance = (attempt > 0).then(|| fastrand::Rng::with_seed(seed));
+    }
+
+    /// Puts things that really happen at the same time in some order.
+    pub(super) fn shuffle<T>(&mut self, things: &mut [T]) {
+        if let Some(chance) = &mut self.chance {
+            chance.shuffle(things);
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! Every rule that fails on each node, with nodes that fail alike in one group.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
@@ -55,6 +55,17 @@ pub(super) fn failing_nodes(filters: &Filters<'_>, feasible: &NodeSet, only: Opt
             .then_with(|| nodes.name(a.slot).cmp(nodes.name(b.slot)))
     });
     all
+}
+
+/// The resources of which some of these nodes have too little.
+pub(super) fn lacking_resources(failing: &[Failing]) -> Vec<Str> {
+    let mut lacking = BTreeSet::new();
+    for reason in failing.iter().flat_map(|node| &node.reasons) {
+        if let Reason::Insufficient { resource, .. } = reason {
+            lacking.insert(resource);
+        }
+    }
+    lacking.into_iter().cloned().collect()
 }
 
 fn details(filters: &Filters<'_>, slot: Slot) -> Vec<String> {

@@ -1,14 +1,15 @@
-//! The smallest changes that would let a pod run. None is offered until it has worked on a fork.
+//! The small changes that might let a pod run. `trial` finds out which of them do.
 
 use std::sync::Arc;
 
 use serde::Serialize;
 
 use super::failures::Failing;
-use crate::engine::{Engine, Verdict};
+use super::offers;
+use super::trial::Outcome;
 use crate::model::{
-    AffinityTerm, Change, Interned, Node, NodeAffinity, Object, Pod, PodAffinity, Selector, SpreadConstraint,
-    Str, Taint, TermKind, Toleration, TolerationOperator, could_mean, format_amount, is_bytes,
+    AffinityTerm, CPU, Interned, Node, NodeAffinity, NodeTerm, Pod, PodAffinity, Requirement, Selector,
+    SpreadConstraint, Str, Taint, TermKind, Toleration, TolerationOperator, counted, format_amount, is_bytes,
 };
 use crate::plugins::node_resources::Needs;
 use crate::plugins::taint_toleration::repelling;
@@ -16,12 +17,13 @@ use crate::plugins::{Filters, Reason};
 use crate::plugins::{
     inter_pod_affinity, node_affinity, node_ports, node_unschedulable, pod_topology_spread,
 };
-use crate::simulate::cluster::NOW;
-use crate::simulate::what_if::{copy_of, set_cordon};
+use crate::simulate::what_if::{copy_of, is_passing, set_cordon};
+use crate::state::Nodes;
 
-const MAX_FIXES: usize = 3;
 const MAX_NODES_TRIED: usize = 24;
-const NEW_NODE: &str = "new-node";
+/// Each is compared with every label of every node.
+const MAX_SLIPS: usize = 4;
+pub(super) const NEW_NODE: &str = "new-node";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Edit {
@@ -30,6 +32,10 @@ pub enum Edit {
     Request(Str, i64),
     /// Replaces a `nodeSelector` entry, or removes it.
     Select(Str, Option<(Str, Str)>),
+    /// Replaces a requirement of the required node affinity with one for this label.
+    Require(Requirement, (Str, Str)),
+    /// Asks for the same amount of another resource.
+    Swap(Str, Str),
     DropNodeAffinity,
     DropHostPorts,
     /// The position of a spread constraint, and its key.
@@ -46,10 +52,43 @@ pub struct Fix {
     pub steps: Vec<String>,
     /// Part of a pod's spec, ready to paste.
     pub patch: Option<String>,
-    /// Where the pod would then go.
+    /// Where the pod would then go. It is empty for a fix to a rollout.
     pub node: Str,
+    /// How many of the waiting replicas it lets run.
+    pub places: usize,
     #[serde(skip)]
     pub edits: Vec<Edit>,
+}
+
+impl Fix {
+    pub(super) fn new(edits: Vec<Edit>, Outcome { node, placed, mut added }: Outcome) -> Self {
+        let count = added.len();
+        added.sort();
+        added.dedup();
+        let describe = |edit: &Edit| match edit {
+            Edit::AddNodeLike(_) if count > 1 => {
+                format!("add {} like {}", counted(count, "node"), added.join(", "))
+            }
+            _ => edit.describe(),
+        };
+        Self {
+            steps: edits.iter().map(describe).collect(),
+            patch: patch(&edits),
+            node,
+            places: placed,
+            edits,
+        }
+    }
+
+    /// The steps, and how far they fall short when so many replicas wait.
+    pub fn describe(&self, replicas: usize) -> String {
+        let steps = self.steps.join(", and ");
+        if self.places < replicas {
+            format!("{steps}, which places only {} of the {replicas}", self.places)
+        } else {
+            steps
+        }
+    }
 }
 
 impl Edit {
@@ -88,6 +127,19 @@ impl Edit {
                 pod.node_affinity =
                     Interned::new(NodeAffinity { selector, ..NodeAffinity::clone(&pod.node_affinity) });
             }
+            Self::Require(old, (key, value)) => {
+                let mut affinity = NodeAffinity::clone(&pod.node_affinity);
+                for term in affinity.required.iter_mut().flat_map(|required| &mut required.terms) {
+                    let correct =
+                        |r: &Requirement| if r == old { Requirement::equals(key, value) } else { r.clone() };
+                    *term = NodeTerm::new(term.labels.iter().map(correct).collect(), term.fields.clone());
+                }
+                pod.node_affinity = Interned::new(affinity);
+            }
+            Self::Swap(old, new) => {
+                let amount = pod.demand.requests.get(old);
+                pod.demand = Interned::new(pod.demand.with_request(old, 0).with_request(new, amount));
+            }
             Self::DropNodeAffinity => {
                 pod.node_affinity =
                     Interned::new(NodeAffinity { required: None, ..NodeAffinity::clone(&pod.node_affinity) })
@@ -119,7 +171,13 @@ impl Edit {
             Self::Request(name, amount) => {
                 format!("lower the pod's {name} request to {}", format_amount(name, *amount))
             }
-            Self::Select(_, Some((key, value))) => format!("change the nodeSelector to {key}: {value}"),
+            Self::Select(_, Some((key, value))) => {
+                format!("change the nodeSelector to {key}: {}", as_yaml(value))
+            }
+            Self::Require(old, (key, value)) => {
+                format!("change {old} in the node affinity to {key} In [{}]", as_yaml(value))
+            }
+            Self::Swap(old, new) => format!("request {new} instead of {old}"),
             Self::Select(key, None) => format!("remove {key} from the nodeSelector"),
             Self::DropNodeAffinity => "remove the required node affinity, or make it preferred".into(),
             Self::DropHostPorts => "remove the host ports".into(),
@@ -136,13 +194,23 @@ impl Edit {
     }
 
     /// Giving up a rule is a larger change than correcting one.
-    fn size(&self) -> usize {
+    pub(super) fn size(&self) -> usize {
         match self {
-            Self::Select(_, Some(_)) | Self::HonorTaints(..) | Self::Uncordon(_) | Self::RemoveGates => 2,
-            Self::Tolerate(_) | Self::Request(..) | Self::DropMinDomains(..) => 3,
+            Self::Select(_, Some(_))
+            | Self::Require(..)
+            | Self::HonorTaints(..)
+            | Self::Uncordon(_)
+            | Self::RemoveGates => 2,
+            Self::Tolerate(_) | Self::Request(..) | Self::Swap(..) | Self::DropMinDomains(..) => 3,
             _ => 4,
         }
     }
+}
+
+/// A label's value, in quotes if YAML would not take it for text.
+fn as_yaml(value: &str) -> String {
+    let is_plain = serde_saphyr::from_str(value).is_ok_and(|read: serde_json::Value| read == value);
+    if is_plain && !value.is_empty() { value.into() } else { format!("{value:?}") }
 }
 
 fn patch(edits: &[Edit]) -> Option<String> {
@@ -161,17 +229,69 @@ fn patch(edits: &[Edit]) -> Option<String> {
 }
 
 /// The largest amount within `free` that is written exactly in a few digits.
-fn tidy(name: &str, free: i64) -> i64 {
+pub(super) fn tidy(name: &str, free: i64) -> i64 {
     let step = [1 << 40, 1 << 30, 1 << 20, 1 << 10]
         .into_iter()
         .find(|step| is_bytes(name) && free >= *step)
         .unwrap_or(1);
-    let step = if step > 1 << 20 { step / 4 } else { step };
+    let step = match step {
+        _ if name == CPU && free >= 100 => 10,
+        _ if step > 1 << 20 => step / 4,
+        _ => step,
+    };
     free / step * step
 }
 
+/// The pod's requirements that no node meets, while some node shows what each was meant to be.
+fn slips<'a>(nodes: &Nodes, pod: &'a Pod) -> Vec<&'a Requirement> {
+    let unmet = pod
+        .node_affinity
+        .hard_requirements()
+        .filter(|r| nodes.matching_all(std::slice::from_ref(r)).is_empty());
+    let has_lookalike =
+        |r: &&Requirement| nodes.iter().any(|(_, node)| offers::meant_label(nodes, r, node).is_some());
+    unmet.take(MAX_SLIPS).filter(has_lookalike).collect()
+}
+
+/// Ways to make the pod select the node. A rule is never given up if another node shows what it was meant to be.
+fn label_cures(nodes: &Nodes, pod: &Pod, node: &Node, slips: &[&Requirement]) -> Vec<Vec<Edit>> {
+    let is_unmet = |r: &&Requirement| !r.admits(node.labels.get(&r.key));
+    let is_slip = |r: &Requirement| slips.contains(&r);
+    let mut edits = Vec::new();
+    for requirement in pod.node_affinity.selector.requirements().iter().filter(is_unmet) {
+        match offers::meant_label(nodes, requirement, node) {
+            None if is_slip(requirement) => return Vec::new(),
+            meant => edits.push(Edit::Select(requirement.key.clone(), meant)),
+        }
+    }
+    let Some(required) = pod.node_affinity.required.as_ref().filter(|required| !required.matches(node))
+    else {
+        return vec![edits];
+    };
+    let correct = |term: &NodeTerm| -> Option<Vec<Edit>> {
+        let unmet = term.labels.iter().filter(is_unmet);
+        let corrections: Option<Vec<_>> =
+            unmet.map(|r| Some(Edit::Require(r.clone(), offers::meant_label(nodes, r, node)?))).collect();
+        corrections.filter(|corrections| !corrections.is_empty())
+    };
+    match required.terms.iter().find_map(correct) {
+        Some(corrections) => edits.extend(corrections),
+        // A DaemonSet's pod is for one node, and is of no use on another.
+        None if pod.owner_kind() == "DaemonSet" => return Vec::new(),
+        None if required.terms.iter().flat_map(|term| &term.labels).any(is_slip) => return Vec::new(),
+        None => edits.push(Edit::DropNodeAffinity),
+    }
+    vec![edits]
+}
+
 /// Ways to cure one reason on one node. Each way is a list of edits.
-fn cures(filters: &Filters<'_>, slot: usize, node: &Arc<Node>, reason: &Reason) -> Vec<Vec<Edit>> {
+fn cures(
+    filters: &Filters<'_>,
+    slot: usize,
+    node: &Arc<Node>,
+    reason: &Reason,
+    slips: &[&Requirement],
+) -> Vec<Vec<Edit>> {
     let (cycle, pod) = (filters.cycle, filters.cycle.pod);
     let hard_spreads = || {
         pod.spread.iter().enumerate().filter(|(_, c)| c.is_hard).map(|(at, c)| (at, c.topology_key.clone()))
@@ -181,29 +301,12 @@ fn cures(filters: &Filters<'_>, slot: usize, node: &Arc<Node>, reason: &Reason) 
         // Tolerating a node's own troubles would only move the problem.
         Reason::Taint(..) => {
             let taints = repelling(&node.taints, &pod.tolerations).map(|(_, taint)| taint);
-            vec![
-                taints
-                    .filter(|taint| !taint.key.starts_with("node.kubernetes.io/"))
-                    .cloned()
-                    .map(Edit::Tolerate)
-                    .collect(),
-            ]
+            vec![taints.filter(|taint| !is_passing(taint)).cloned().map(Edit::Tolerate).collect()]
         }
-        node_affinity::MISMATCH => {
-            let unmet = pod
-                .node_affinity
-                .selector
-                .requirements()
-                .iter()
-                .filter(|r| !r.admits(node.labels.get(&r.key)));
-            let correct = unmet.map(|r| {
-                let meant = node.labels.iter().find(|(key, value)| {
-                    could_mean(&r.key, key) && r.values.iter().any(|given| could_mean(given, value))
-                });
-                Edit::Select(r.key.clone(), meant.cloned())
-            });
-            let required = pod.node_affinity.required.as_ref().filter(|required| !required.matches(node));
-            vec![correct.chain(required.map(|_| Edit::DropNodeAffinity)).collect()]
+        node_affinity::MISMATCH => label_cures(&cycle.state.nodes, pod, node, slips),
+        Reason::Insufficient { ref resource, .. } if !offers::is_offered(&cycle.state.nodes, resource) => {
+            let akin = node.allocatable.iter().filter(|(offered, _)| offers::is_akin(resource, offered));
+            akin.take(2).map(|(offered, _)| vec![Edit::Swap(resource.clone(), offered.into())]).collect()
         }
         Reason::Insufficient { ref resource, .. } => {
             let needs = Needs::new(cycle.state, cycle.profile, &pod.demand);
@@ -235,13 +338,17 @@ fn cures(filters: &Filters<'_>, slot: usize, node: &Arc<Node>, reason: &Reason) 
 
 /// Guesses, from the closest node of each kind of failure.
 pub(super) fn propose(filters: &Filters<'_>, failing: &[Failing]) -> Vec<Vec<Edit>> {
-    let (mut proposals, mut seen) = (vec![Vec::new()], Vec::new());
+    let (nodes, mut proposals, mut seen) = (&filters.cycle.state.nodes, vec![Vec::new()], Vec::new());
+    let slips = slips(nodes, filters.cycle.pod);
     for Failing { slot, reasons, .. } in failing {
-        let Some(node) = filters.cycle.state.nodes.get(*slot) else { continue };
+        let Some(node) = nodes.get(*slot) else { continue };
         let mut ways = vec![Vec::new()];
-        if seen.len() < MAX_NODES_TRIED && (failing.len() <= MAX_NODES_TRIED || !seen.contains(&reasons)) {
-            seen.push(reasons);
-            for cures in reasons.iter().map(|reason| cures(filters, *slot, node, reason)) {
+        // Among nodes that fail alike, one that has a label like the pod's selector is worth a guess of its own.
+        let is_lookalike = slips.iter().any(|r| offers::meant_label(nodes, r, node).is_some());
+        let likeness = (reasons, is_lookalike);
+        if seen.len() < MAX_NODES_TRIED && (failing.len() <= MAX_NODES_TRIED || !seen.contains(&likeness)) {
+            seen.push(likeness);
+            for cures in reasons.iter().map(|reason| cures(filters, *slot, node, reason, &slips)) {
                 ways = ways
                     .iter()
                     .flat_map(|way| cures.iter().map(move |cure| [&way[..], cure].concat()))
@@ -251,52 +358,4 @@ pub(super) fn propose(filters: &Filters<'_>, failing: &[Failing]) -> Vec<Vec<Edi
         }
     }
     proposals
-}
-
-pub(super) fn verify(
-    engine: &Engine,
-    pod: &Pod,
-    mut proposals: Vec<Vec<Edit>>,
-    only: Option<&str>,
-) -> Vec<Fix> {
-    if !pod.gates().is_empty() {
-        proposals.iter_mut().for_each(|edits| edits.insert(0, Edit::RemoveGates));
-    }
-    proposals.sort_by_key(|edits| edits.iter().map(Edit::size).sum::<usize>());
-    let mut fixes: Vec<Fix> = Vec::new();
-    for edits in proposals.into_iter().filter(|edits| !edits.is_empty()) {
-        let is_covered = |fix: &Fix| {
-            fix.edits.iter().all(|known| {
-                edits.iter().any(|edit| std::mem::discriminant(edit) == std::mem::discriminant(known))
-            })
-        };
-        if fixes.len() == MAX_FIXES || fixes.iter().any(is_covered) {
-            continue;
-        }
-        let (mut fork, mut changed) = (engine.fork(), pod.clone());
-        for node in edits.iter().filter_map(|edit| edit.apply(&mut changed)) {
-            fork.apply(Change::Upsert(Object::Node(Arc::new(node))), NOW);
-        }
-        let fits_there = |name: &str, fork: &mut Engine| {
-            fork.inspect(&changed, |filters| {
-                filters
-                    .cycle
-                    .state
-                    .nodes
-                    .slot(name)
-                    .is_some_and(|slot| filters.trial(slot).verdict().is_none())
-            }) == Ok(true)
-        };
-        if let (None, Verdict::Node(node)) = (fork.gate(&changed), fork.preview(&changed))
-            && only.is_none_or(|name| fits_there(name, &mut fork))
-        {
-            fixes.push(Fix {
-                steps: edits.iter().map(Edit::describe).collect(),
-                patch: patch(&edits),
-                node: only.map_or(node, Str::new),
-                edits,
-            });
-        }
-    }
-    fixes
 }

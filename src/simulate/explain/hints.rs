@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::failures::Failing;
+use super::offers;
 use crate::model::{
     DEFAULT_SCHEDULER, Effect, NOT_READY_TAINT, Operator, Pod, Str, Taint, TermKind, Toleration,
     TolerationOperator, UNREACHABLE_TAINT, could_mean, counted, did_you_mean, nearest,
@@ -135,6 +136,12 @@ fn unknown_labels(cycle: &Cycle<'_>) -> Vec<Hint> {
     let keys = || nodes.label_keys().map(Str::as_str);
     let unknown_key =
         |key: &Str, use_: &str| {
+            if let Some(new) = offers::renamed(nodes, key) {
+                return Some(hint(
+                    "renamed-label",
+                    format!("no node has the label {key:?}, {use_}; this cluster calls it {new:?}"),
+                ));
+            }
             let id = if nearest(key, keys()).is_some() { "misspelt-selector" } else { "unknown-label" };
             nodes.topology(key).labelled().is_empty().then(|| {
                 hint(id, format!("no node has the label {key:?}, {use_}{}", did_you_mean(key, keys())))
@@ -157,9 +164,14 @@ fn unknown_labels(cycle: &Cycle<'_>) -> Vec<Hint> {
                 .values
                 .iter()
                 .filter_map(|value| Some((value, nearest(value, topology.values().map(Str::as_str))?)));
+            let before = hints.len();
             hints.extend(slips.map(|(value, meant)| {
                 hint("misspelt-selector", format!("no node has {key}={value}; did you mean {meant:?}?"))
             }));
+            // A preference for what no node has is often meant, as in a chart that suits several clouds.
+            if hints.len() == before && cycle.admitted().is_empty() {
+                hints.extend(offers::other_values(nodes, requirement));
+            }
         }
     }
     let topology_keys = pod

@@ -1,24 +1,35 @@
 //! Why a pod is Pending, and what would let it run.
 
+mod cause;
 mod failures;
 mod fixes;
 mod hints;
+mod offers;
+mod rollout;
+mod storage;
+mod subject;
+mod triage;
+mod trial;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::Serialize;
 
+pub(super) use cause::why_pending;
 pub use failures::Group;
 pub use fixes::{Edit, Fix};
 pub use hints::Hint;
+pub(super) use storage::awaited_provisioner;
+pub use triage::{CauseGroup, Triage};
 
-use super::disruption::unplaced;
-use super::what_if::argument_error;
-use super::{Cluster, InputError};
+use super::{Code, Trouble, Warning, WorkloadName};
 use crate::engine::{Engine, Verdict, rank};
-use crate::model::{Key, Pod, Str, did_you_mean};
+use crate::model::{Key, Pod, Str, clipped};
 use crate::plugins::Sieve;
+
+/// A fix that stands beside its workload in a list is cut here. `explain` gives the whole of it.
+const MAX_FIX_BYTES: usize = 400;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -30,18 +41,33 @@ pub enum Status {
     Gated,
 }
 
+/// The answer of `explain`. Its JSON form is a stable interface.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Explanation {
     pub namespace: Str,
     pub name: Str,
+    pub owner: Option<WorkloadName>,
+    /// False for a pod that its workload lacks and cannot make. The name is then the workload's.
+    pub exists: bool,
     pub status: Status,
+    pub reason: Option<Code>,
+    /// The reason, as part of a sentence.
+    pub cause: Option<String>,
+    /// What to do, when that cannot be tried on a copy of the cluster.
+    pub advice: Option<String>,
+    /// How many replicas like this one are waiting, itself included. Fixes are tried on all of them.
+    pub replicas: usize,
     /// The release of kube-scheduler whose rules gave the answer.
     pub release: String,
     /// Where it runs now, in which case the rest describes placing it again.
     pub running_on: Option<Str>,
     pub message: Option<String>,
     pub total_nodes: usize,
+    /// How many of them can take it.
+    pub feasible_nodes: usize,
+    /// The one node that `failures`, `feasible` and `fixes` are about, if they are not about all.
+    pub only_node: Option<Str>,
     pub failures: Vec<Group>,
     /// Every feasible node, best first.
     pub feasible: Vec<Scored>,
@@ -49,6 +75,10 @@ pub struct Explanation {
     pub victims: Vec<String>,
     pub fixes: Vec<Fix>,
     pub hints: Vec<Hint>,
+    pub warnings: Vec<Warning>,
+    /// The resources of which some node has too little.
+    #[serde(skip)]
+    lacking: Vec<Str>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -59,22 +89,65 @@ pub struct Scored {
     pub scores: BTreeMap<&'static str, i64>,
 }
 
+impl Explanation {
+    fn blank(engine: &Engine, pod: &Key) -> Self {
+        Self {
+            namespace: pod.namespace.clone(),
+            name: pod.name.clone(),
+            owner: None,
+            exists: true,
+            status: Status::Pending,
+            reason: None,
+            cause: None,
+            advice: None,
+            replicas: 1,
+            running_on: None,
+            message: None,
+            total_nodes: engine.state().nodes.len(),
+            feasible_nodes: 0,
+            only_node: None,
+            release: engine.state().features.release.followed().to_string(),
+            failures: Vec::new(),
+            feasible: Vec::new(),
+            nominated_node: None,
+            victims: Vec::new(),
+            fixes: Vec::new(),
+            hints: Vec::new(),
+            warnings: Vec::new(),
+            lacking: Vec::new(),
+        }
+    }
+
+    fn blame(&mut self, trouble: Trouble) {
+        (self.reason, self.cause, self.advice) = (Some(trouble.reason), Some(trouble.cause), trouble.fix);
+    }
+
+    /// The pod cannot run, whatever the scheduling rules make of it.
+    fn overrule(&mut self, trouble: Trouble) {
+        self.status = Status::Pending;
+        self.message.get_or_insert_with(|| trouble.cause.clone());
+        self.blame(trouble);
+    }
+
+    /// The one thing to do, in words.
+    fn best_fix(&self) -> Option<String> {
+        let tried = || self.fixes.first().map(|fix| clipped(fix.describe(self.replicas), MAX_FIX_BYTES));
+        self.advice.clone().or_else(tried)
+    }
+}
+
 /// Explains a pod that is not on any node of this engine. `only` narrows the answer to one node.
 pub fn explain_pod(engine: &mut Engine, pod: &Pod, only: Option<&str>) -> Explanation {
+    explain_replicas(engine, &[Arc::new(pod.clone())], only)
+}
+
+/// Explains the first of some replicas, and tries each fix on all of them.
+fn explain_replicas(engine: &mut Engine, pods: &[Arc<Pod>], only: Option<&str>) -> Explanation {
+    let pod = &*pods[0];
     let mut explanation = Explanation {
-        namespace: pod.key.namespace.clone(),
-        name: pod.key.name.clone(),
-        status: Status::Pending,
-        release: engine.state().features.release.followed().to_string(),
-        running_on: None,
-        message: None,
-        total_nodes: engine.state().nodes.len(),
-        failures: Vec::new(),
-        feasible: Vec::new(),
-        nominated_node: None,
-        victims: Vec::new(),
-        fixes: Vec::new(),
-        hints: Vec::new(),
+        replicas: pods.len(),
+        only_node: only.map(Str::new),
+        ..Explanation::blank(engine, &pod.key)
     };
     match (engine.gate(pod), engine.preview(pod)) {
         (Some(gate), _) => (explanation.status, explanation.message) = (Status::Gated, Some(gate)),
@@ -103,82 +176,27 @@ pub fn explain_pod(engine: &mut Engine, pod: &Pod, only: Option<&str>) -> Explan
             scores: r.scores.iter().map(|(p, s)| (p.name(), *s)).collect(),
         });
         explanation.feasible = scored.collect();
+        explanation.feasible_nodes = sieve.alive.len();
         let failing = failures::failing_nodes(filters, &sieve.alive, only);
         explanation.hints = hints::find(filters.cycle, &sieve.alive, &failing);
+        if explanation.feasible.is_empty() {
+            explanation.lacking = failures::lacking_resources(&failing);
+            explanation.hints.extend(offers::unknown_resources(filters.cycle, &explanation.lacking));
+        }
         proposals = fixes::propose(filters, &failing);
         explanation.failures = failures::group(filters, &failing);
     });
     explanation.hints.extend(hints::unknown_scheduler(pod, &configured));
-    if matches!(explanation.status, Status::Pending | Status::Gated) {
-        explanation.fixes = fixes::verify(engine, pod, proposals, only);
+    let is_stuck = matches!(explanation.status, Status::Pending | Status::Gated);
+    if is_stuck || (explanation.status == Status::Fits && explanation.feasible.is_empty()) {
+        explanation.fixes = trial::verify(engine, pods, proposals, only);
+    }
+    if is_stuck {
+        explanation.blame(why_pending(engine, pod));
+        let volumes = storage::obstacle(engine.state(), pod).into_iter().flat_map(|finding| finding.volumes);
+        explanation.hints.extend(volumes.map(|text| Hint { id: "unsuitable-volume", text }));
+    } else if let Some(trouble) = storage::awaited_provisioner(engine.state(), pod) {
+        explanation.overrule(trouble);
     }
     explanation
-}
-
-impl Cluster {
-    /// `reference` is a pod's name, perhaps with its namespace, or a workload, of which a Pending pod is taken.
-    pub fn explain(
-        mut self,
-        reference: &str,
-        namespace: &str,
-        only: Option<&str>,
-    ) -> Result<Explanation, InputError> {
-        self.expand_workloads()?;
-        let nodes = &self.engine.state().nodes;
-        if let Some(name) = only.filter(|name| nodes.slot(name).is_none()) {
-            return Err(argument_error(format!(
-                "there is no node {name:?}{}",
-                did_you_mean(name, nodes.iter().map(|(_, n)| n.name.as_str()))
-            )));
-        }
-        let candidates = self.candidates(reference, namespace)?;
-        // Pods from manifests are placed, since they compete. A real Pending pod has had its chance.
-        let (imagined, real): (Vec<_>, Vec<_>) =
-            std::mem::take(&mut self.waiting).into_iter().partition(|pod| self.imagined.contains(&pod.key));
-        let before = self.engine.fork();
-        self.waiting = imagined;
-        self.schedule_all(&|_, _| {});
-        real.into_iter().for_each(|pod| self.add(crate::model::Object::Pod(pod)));
-        let is_placed =
-            |pod: &Pod| self.engine.state().pods().get(&pod.key).is_some_and(|record| record.slot.is_some());
-        let Some(pod) = candidates.iter().find(|pod| !is_placed(pod)).or(candidates.first()) else {
-            return Err(argument_error(format!("{reference} has no pods")));
-        };
-        if self.reported.get(&pod.key).is_some_and(|at| !self.report.pods[*at].victims.is_empty()) {
-            self.engine = before;
-        }
-        let record = self.engine.state().pods().get(&pod.key).filter(|record| record.slot.is_some()).cloned();
-        let subject = record.as_ref().map_or_else(|| Pod::clone(pod), |record| unplaced(&record.pod));
-        record.iter().for_each(|record| self.delete_pod(&record.pod));
-        Ok(Explanation { running_on: pod.node_name.clone(), ..explain_pod(&mut self.engine, &subject, only) })
-    }
-
-    fn candidates(&self, reference: &str, namespace: &str) -> Result<Vec<Arc<Pod>>, InputError> {
-        let reference = ["pod/", "pods/", "po/"]
-            .iter()
-            .find_map(|prefix| reference.strip_prefix(prefix))
-            .unwrap_or(reference);
-        let key = reference
-            .split_once('/')
-            .map_or_else(|| Key::new(namespace, reference), |(namespace, name)| Key::new(namespace, name));
-        let all = || self.waiting.iter().chain(self.engine.state().pods().values().map(|record| &record.pod));
-        let namesakes: Vec<_> = all().filter(|pod| pod.key.name == key.name).cloned().collect();
-        if let Some(pod) = namesakes.iter().find(|pod| pod.key == key) {
-            return Ok(vec![Arc::clone(pod)]);
-        }
-        match (self.find_workload(reference), &namesakes[..]) {
-            (Ok(at), _) => Ok(self.existing().of(&self.workloads[at])),
-            (_, [only]) if self.imagined.contains(&only.key) && !reference.contains('/') => Ok(namesakes),
-            (_, [other, ..]) => {
-                Err(argument_error(format!("there is no pod {key}; did you mean \"{}\"?", other.key)))
-            }
-            (Err(error), []) if self.workloads.iter().any(|workload| workload.answers_to(reference)) => {
-                Err(error)
-            }
-            _ => Err(argument_error(format!(
-                "there is no pod {key}{}",
-                did_you_mean(&key.name, all().map(|pod| pod.key.name.as_str()))
-            ))),
-        }
-    }
 }

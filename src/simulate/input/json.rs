@@ -1,10 +1,12 @@
 //! JSON, through a window that always holds a whole object. The items of a `List` are read one by one.
 
 use std::io::{BufRead, Read};
+use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+use super::documents::{inherit_type, unpack};
 use super::{InputError, MAX_OBJECT_BYTES, Origin, Sink, Source, TOO_LARGE};
 use crate::model::Pod;
 
@@ -100,18 +102,22 @@ impl Window<'_> {
                 self.expect(b',')?;
             }
             self.peek()?;
-            let pod = self.opens_as_pod().then(|| self.parse::<Pod>().ok()).flatten();
-            if let Some((pod, length)) = pod.filter(|(pod, _)| {
-                pod.node_name.is_some() && !pod.uid.is_empty() && !pod.key.namespace.is_empty()
-            }) {
-                sink.running_pod(pod);
+            if sink.takes_stored_pods()
+                && self.opens_as_pod()
+                && let Ok((pod, length)) = self.parse::<Pod>()
+                && pod.node_name.is_some()
+                && !pod.uid.is_empty()
+                && !pod.key.namespace.is_empty()
+                && let Ok(facts) = serde_json::from_slice(&self.rest()[..length])
+            {
+                sink.stored_pod(Arc::new(pod), facts);
                 self.at += length;
                 continue;
             }
             let ((mut value, length), origin) = (self.parse::<Value>()?, self.here());
-            super::inherit_type(&mut value, list);
+            inherit_type(&mut value, list);
             let text = str::from_utf8(&self.rest()[..length]).unwrap_or_default();
-            sink.document(value, Source { origin: &origin, text, prefix: "" })?;
+            unpack(value, Source { origin: &origin, text, prefix: "" }, sink)?;
             self.at += length;
         }
         Ok(())
@@ -123,7 +129,7 @@ impl Window<'_> {
         if self.bytes.len() - start <= MAX_OBJECT_BYTES {
             let value = self.take()?;
             let text = str::from_utf8(self.bytes.get(start..self.at).unwrap_or_default()).unwrap_or_default();
-            return sink.document(value, Source { origin: &origin, text, prefix: "" });
+            return unpack(value, Source { origin: &origin, text, prefix: "" }, sink);
         }
         self.expect(b'{')?;
         let (mut fields, mut size, mut is_list) = (Map::new(), 0, false);
@@ -148,7 +154,7 @@ impl Window<'_> {
         if is_list {
             Ok(())
         } else {
-            sink.document(fields.into(), Source { origin: &origin, text: "", prefix: "" })
+            unpack(fields.into(), Source { origin: &origin, text: "", prefix: "" }, sink)
         }
     }
 }

@@ -58,7 +58,8 @@ impl<'de> Visitor<'de> for Outline {
 /// How many lines into `text` the field is.
 pub fn line_offset(text: &str, path: &str) -> usize {
     let outline: Outline =
-        serde_saphyr::from_str_with_options(text, super::yaml::options()).unwrap_or_default();
+        serde_saphyr::from_str_with_options(&super::scalars::mark(text), super::yaml::options())
+            .unwrap_or_default();
     let path = path.replace('[', ".").replace(']', "");
     let (mut node, mut rest, mut line) = (&outline, path.as_str(), 1);
     // A key may hold dots, so each step takes whichever key the path goes on with.

@@ -1,16 +1,18 @@
 //! Reads manifests as people save them, one object at a time, so that a dump need not fit in memory.
 
+mod documents;
 mod json;
 mod locate;
+mod scalars;
 mod yaml;
 
 use std::fmt;
 use std::io::{BufRead, BufReader, Read};
 use std::sync::Arc;
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use super::text;
+use super::facts::PodFacts;
 use crate::model::Pod;
 
 /// The most text for one object. etcd refuses an object long before this.
@@ -31,16 +33,22 @@ impl fmt::Display for Origin {
     }
 }
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("{origin}: {cause}")]
 pub struct InputError {
     pub origin: Origin,
     pub cause: String,
+    /// The document is well formed, and is plainly something other than a Kubernetes object.
+    pub is_foreign: bool,
 }
 
 impl Origin {
+    pub(super) fn cluster() -> Self {
+        Self { file: "the cluster".into(), line: 0 }
+    }
+
     pub fn error(&self, cause: impl ToString) -> InputError {
-        InputError { origin: self.clone(), cause: cause.to_string() }
+        InputError { origin: self.clone(), cause: cause.to_string(), is_foreign: false }
     }
 
     fn below(&self, lines: usize) -> Self {
@@ -64,20 +72,17 @@ impl Source<'_> {
     }
 }
 
+/// Takes the objects as they are read.
 pub trait Sink {
-    /// A running pod from a dump, which needs no checks. Most of a dump is these.
-    fn running_pod(&mut self, pod: Pod);
-    fn document(&mut self, value: Value, source: Source<'_>) -> Result<(), InputError>;
-}
-
-/// The API server leaves the kind out of the items of a `PodList` and its like.
-pub fn inherit_type(item: &mut Value, list: &Map<String, Value>) {
-    let kind =
-        list.get("kind").map(text).and_then(|kind| kind.strip_suffix("List")).filter(|kind| !kind.is_empty());
-    if let (Some(kind), Some(fields)) = (kind, item.as_object_mut()) {
-        fields.entry("kind").or_insert(kind.into());
-        fields.entry("apiVersion").or_insert(list.get("apiVersion").cloned().unwrap_or_default());
+    /// Whether a dump's running pods may skip `object`. Most of a dump is these, and they need no checks.
+    fn takes_stored_pods(&self) -> bool {
+        false
     }
+
+    fn stored_pod(&mut self, _pod: Arc<Pod>, _facts: PodFacts) {}
+
+    /// `value` has an `apiVersion` and a `kind`, and is not a list.
+    fn object(&mut self, value: Value, source: Source<'_>) -> Result<(), InputError>;
 }
 
 pub fn read(file: &str, reader: impl Read, sink: &mut impl Sink) -> Result<(), InputError> {

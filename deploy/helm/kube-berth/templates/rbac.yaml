@@ -109,10 +109,16 @@ metadata:
 rules:
   - apiGroups: [""]
     resources:
-      [nodes, pods, namespaces, services, replicationcontrollers, persistentvolumes, persistentvolumeclaims, limitranges]
+      [nodes, pods, namespaces, services, replicationcontrollers, persistentvolumes, persistentvolumeclaims, limitranges,
+        resourcequotas]
     verbs: [list]
   - apiGroups: [apps, batch, policy]
-    resources: [deployments, replicasets, statefulsets, daemonsets, jobs, poddisruptionbudgets]
+    resources: [deployments, replicasets, statefulsets, daemonsets, jobs, cronjobs, poddisruptionbudgets]
+    verbs: [list]
+  - apiGroups: [argoproj.io, jobset.x-k8s.io, leaderworkerset.x-k8s.io, kubeflow.org, ray.io]
+    resources:
+      [rollouts, jobsets, leaderworkersets, pytorchjobs, tfjobs, xgboostjobs, paddlejobs, jaxjobs, mpijobs, rayclusters,
+        rayjobs, rayservices]
     verbs: [list]
   - apiGroups: [scheduling.k8s.io, node.k8s.io]
     resources: [priorityclasses, runtimeclasses]
