@@ -312,8 +312,14 @@ fn trial_placements(workload: &str) -> f64 {
     rate
 }
 
-fn claims(supplies: impl Iterator<Item = Value>, claim: fn(&str) -> Value, uses: fn(&str) -> Value) -> f64 {
+fn claims(
+    release: Release,
+    supplies: impl Iterator<Item = Value>,
+    claim: fn(&str) -> Value,
+    uses: fn(&str) -> Value,
+) -> f64 {
     let mut engine = cluster(5000);
+    engine.set_features(Features::of(release, &[]).unwrap(), NOW);
     let names: Vec<_> = (0..15_000).map(|index| format!("new-{index}")).collect();
     supplies.chain(names.iter().map(|name| claim(name))).for_each(|object| upsert(&mut engine, &object));
     let rate = rate(
@@ -389,7 +395,7 @@ fn cliffs() -> [Case; 7] {
     ]
 }
 
-fn preemption_and_claims() -> [Case; 4] {
+fn preemption_and_claims() -> [Case; 5] {
     let volumes = || {
         (0..20_000)
             .map(|n| local_volume(&format!("disk-{n}"), &format!("node-{}", n % 5000)))
@@ -404,10 +410,13 @@ fn preemption_and_claims() -> [Case; 4] {
         case("preemption on full nodes", Some(500.0), || preemption(10)),
         case("preemption impossible: an ordinary failure", None, || preemption(0)),
         case("claims: 20,000 local volumes", Some(2000.0), move || {
-            claims(volumes(), |name| volume_claim(name, "local"), uses_volume)
+            claims(Release::DEFAULT, volumes(), |name| volume_claim(name, "local"), uses_volume)
+        }),
+        case("claims: 20,000 local volumes, scored as in 1.37", Some(2000.0), move || {
+            claims(Release::v1(37), volumes(), |name| volume_claim(name, "local"), uses_volume)
         }),
         case("claims: eight GPUs on each node", Some(2000.0), move || {
-            claims(devices(), device_claim, uses_device)
+            claims(Release::DEFAULT, devices(), device_claim, uses_device)
         }),
     ]
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{
     Cycle, Declaration, Enabled, Eviction, Filter, Filtering, ObjectChange, Overlay, Point, Prepared,
 };
-use super::{Reads, Reason, Reasons, Sieve, Wake};
+use super::{Reads, Reason, Reasons, Sieve, Waiter, Wake};
 use crate::model::{Attachment, Disk, Gate, Kind, Map, Pod, Release, Set, Str, driver_of_provisioner};
 use crate::state::{Slot, State, Storage};
 
@@ -16,8 +16,12 @@ pub(super) const PLUGIN: Declaration = Declaration {
     filter: Some(Filtering { pre_filter: None, prepare, reads: Reads::Anything, might_pass: None }),
     score: None,
     other_points: &[Point::PreFilter],
-    // Another pod's claim counts towards the same limit, so a change to anyone's may help.
-    wakes: &[Wake::RoomFreed, Wake::Object(COUNTED_KINDS, ObjectChange::always)],
+    wakes: &[
+        Wake::RoomFreed,
+        Wake::PodArrived(may_bring_volume),
+        // Another pod's claim counts towards the same limit, so a change to anyone's may help.
+        Wake::Object(COUNTED_KINDS, ObjectChange::always),
+    ],
 };
 
 const COUNTED_KINDS: &[Kind] = &[
@@ -30,6 +34,11 @@ const COUNTED_KINDS: &[Kind] = &[
 ];
 
 const OVER_LIMIT: Reason = Reason::Fixed("node(s) exceed max volume count", Eviction::CanHelp);
+
+/// A volume that another pod has brought to a node takes no further place there, even if the node is at its limit.
+fn may_bring_volume(waiter: &Waiter<'_>, arrived: &Pod) -> bool {
+    arrived.disks().next().is_some() || arrived.volume_claims().any(|(claim, _)| waiter.uses_claim(&claim))
+}
 
 /// The pod's volumes as drivers count them. A claim without a volume counts as one that its class's provisioner will make.
 fn attachments<'a>(storage: &'a Storage, pod: &'a Pod) -> impl Iterator<Item = Attachment> {

@@ -170,3 +170,20 @@ fn a_pod_is_counted_if_only_the_sweep_woke_it() {
         assert_eq!(engine.queue().placed_after_sweep(), expected);
     }
 }
+
+#[test]
+fn a_pod_over_a_volume_limit_wakes_when_another_brings_its_volume() {
+    let drivers = json!([{"name": "disk.example.com", "allocatable": {"count": 0}}]);
+    let mut engine = with([
+        node("a", 8),
+        object("storage.k8s.io/v1", "CSINode", "a").with(json!({"spec": {"drivers": drivers}})),
+        storage_class("disk", "disk.example.com"),
+        volume_claim("shared", "disk"),
+        pod("reader", "1").with(uses_volume("shared")),
+    ]);
+    run(&mut engine, 0.0);
+    upsert(&mut engine, &pod("bystander", "1").with(on("a")));
+    assert_eq!(engine.queue().size(QueueName::Unschedulable), 1);
+    upsert(&mut engine, &pod("writer", "1").with(uses_volume("shared")).with(on("a")));
+    assert!(matches!(run(&mut engine, 0.0)[..], [Action::Prepare(_)]));
+}

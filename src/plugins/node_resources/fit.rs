@@ -11,7 +11,7 @@ use crate::model::{Demand, Node, PODS, Pod, format_amount};
 use crate::plugins::dynamic_resources::backing_class;
 use crate::plugins::{Cycle, Eviction, Filter, Overlay, Plugin, Point, Prepared, Profile, Reason, Reasons};
 use crate::plugins::{Sieve, Waiter};
-use crate::state::{Account, NodeSet, Slot, State, WORD, vectorised};
+use crate::state::{Account, NodeSet, Nodes, Slot, State, WORD, vectorised};
 
 pub(crate) const TOO_MANY_PODS: Reason = Reason::Fixed("Too many pods", Eviction::CanHelp);
 
@@ -123,11 +123,12 @@ pub(super) fn might_pass(waiter: &Waiter<'_>, slot: Slot, _: &Node) -> bool {
 struct Fit<'a> {
     needs: Needs<'a>,
     column: &'a Column,
+    nodes: &'a Nodes,
 }
 
 pub(super) fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
     let needs = Needs::new(cycle.state, cycle.profile, &cycle.pod.demand);
-    Some(Box::new(Fit { needs, column: cycle.column }))
+    Some(Box::new(Fit { needs, column: cycle.column, nodes: &cycle.state.nodes }))
 }
 
 /// The column knows which nodes fall short, but not of what. This finds those that fall short of one need.
@@ -196,6 +197,22 @@ impl Filter for Fit<'_> {
                 _ => format!("needs {wanted} {name}, {free} free of {total}"),
             }
         };
-        self.needs.0.iter().filter(|need| need.amount > need.free(slot)).map(describe).collect()
+        let mut details = Vec::new();
+        for need in self.needs.0.iter().filter(|need| need.amount > need.free(slot)) {
+            details.push(describe(need));
+            // What such a pod holds is not what its spec says, so the total would be hard to account for.
+            for resident in self.nodes.residents(slot).iter().filter(|resident| resident.pod.resize.is_some())
+            {
+                let (pod, held) = (&resident.pod.key, resident.pod.demand.requests.get(need.name));
+                if held > 0 {
+                    details.push(format!(
+                        "has pod {pod}, which holds {} {} while it is resized",
+                        format_amount(need.name, held),
+                        need.name
+                    ));
+                }
+            }
+        }
+        details
     }
 }

@@ -6,6 +6,7 @@ mod nomination;
 mod preemption;
 mod resizing;
 mod scores;
+mod wire;
 
 use std::time::Duration;
 

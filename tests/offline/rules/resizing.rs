@@ -6,7 +6,7 @@ use kube_berth::engine::{Action, Engine};
 use kube_berth::model::{Features, Key};
 use serde_json::{Value, json};
 
-use super::{cluster, features, run, with_gate};
+use super::{cluster, details, features, run, with_gate};
 use crate::support::objects::{Merge, node, on, pod};
 
 fn requests(cpu: u32) -> Value {
@@ -106,4 +106,13 @@ fn an_upgrade_counts_resizing_pods_again_and_wakes_those_that_now_fit() {
     assert!(matches!(run(&mut engine)[..], [Action::Bind(_)]));
     engine.set_features(features(36), Duration::ZERO);
     assert_eq!(cpus_held(&engine), 6);
+}
+
+#[test]
+fn explain_says_what_a_resizing_pod_holds() {
+    let shrinking = running(json!({"resources": requests(1)}), holding(5, 5));
+    assert_eq!(
+        details(&mut cluster(features(36), &[node("a", 6), shrinking]), &pod("new", "2"), "a"),
+        "needs 2 cpu, 1 free of 6; has pod default/old, which holds 5 cpu while it is resized"
+    );
 }
