@@ -17,6 +17,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::config::{Document, MAX_FILE_BYTES};
 use crate::model::{DEFAULT_SCHEDULER, printable};
+use crate::plugins::GangDefault;
 
 const NAME: &str = "kube-berth";
 const BAD_INPUT: u8 = 2;
@@ -126,6 +127,11 @@ impl Common {
             seed: self.seed.unwrap_or(0),
             redacts_taints: self.redact_taints.unwrap_or(persona == Persona::KubeScheduler),
             respects_budgets: self.respect_disruption_budgets.unwrap_or(false),
+            gang_default: if persona == Persona::KubeScheduler {
+                GangDefault::ByGate
+            } else {
+                GangDefault::EveryForm
+            },
             ..Default::default()
         }
     }

@@ -268,12 +268,13 @@ impl Api {
         self.request(Method::GET, path, Vec::new()).await
     }
 
-    fn build(&self, method: &Method, path: &str, body: Vec<u8>) -> http::Result<Request<Full<Bytes>>> {
-        let content_type = if method == Method::PATCH {
-            "application/strategic-merge-patch+json"
-        } else {
-            "application/json"
-        };
+    fn build(
+        &self,
+        method: &Method,
+        path: &str,
+        content_type: &'static str,
+        body: Vec<u8>,
+    ) -> http::Result<Request<Full<Bytes>>> {
         let mut request = Request::builder()
             .method(method)
             .uri(path)
@@ -286,14 +287,30 @@ impl Api {
         request.body(Full::from(body))
     }
 
-    /// Sends one request, and turns any reply but a success into an error.
     async fn request(&self, method: Method, path: &str, body: Vec<u8>) -> Result<Reply, ApiError> {
+        let content_type = if method == Method::PATCH {
+            "application/strategic-merge-patch+json"
+        } else {
+            "application/json"
+        };
+        self.request_as(method, path, content_type, body).await
+    }
+
+    /// Sends one request, and turns any reply but a success into an error.
+    async fn request_as(
+        &self,
+        method: Method,
+        path: &str,
+        content_type: &'static str,
+        body: Vec<u8>,
+    ) -> Result<Reply, ApiError> {
         let start = Instant::now();
         if method != Method::GET && self.fence.as_ref().is_some_and(|fence| !fence.is_open()) {
             return Err(ApiError::refusal("this process no longer holds the lease"));
         }
-        let request =
-            self.build(&method, path, body).map_err(|error| ApiError::refusal(error.to_string()))?;
+        let request = self
+            .build(&method, path, content_type, body)
+            .map_err(|error| ApiError::refusal(error.to_string()))?;
         let call = Transport::clone(&self.transport.load()).oneshot(request);
         let reply = tokio::time::timeout(self.timeout, call).await.unwrap_or_else(|late| Err(late.into()));
         if let Some(metrics) = &self.metrics {
@@ -377,6 +394,15 @@ impl Api {
     ) -> Result<Bytes, ApiError> {
         let body = serde_json::to_vec(body).map_err(|error| ApiError::refusal(error.to_string()))?;
         self.read(self.request(method, path, body).await?).await
+    }
+
+    /// Sends a JSON merge patch. Custom resources accept no strategic one.
+    pub async fn merge(&self, path: &str, patch: &Value) -> Result<(), ApiError> {
+        self.await_turn(&Method::PATCH).await;
+        let body = patch.to_string().into_bytes();
+        self.read(self.request_as(Method::PATCH, path, "application/merge-patch+json", body).await?)
+            .await
+            .map(drop)
     }
 
     /// Like [`Self::send`], but parses the reply. Anything but a JSON object is an error, so callers can index it.

@@ -79,9 +79,12 @@ impl Driver {
                 self.take(input, &mut flow)?;
             }
             self.engine.tick(clock());
-            self.dispatch();
             let may_schedule =
                 flow.readiness == Readiness::InSync && !flow.is_draining && self.fence.is_open();
+            if may_schedule {
+                self.engine.report_groups(clock());
+            }
+            self.dispatch();
             let has_more = may_schedule && self.schedule_until(flow.gauges_due);
             self.writer.window.note_demand(may_schedule && self.engine.queue().has_work());
             let now = clock();
@@ -142,7 +145,10 @@ impl Driver {
             }
             Input::Release(release) => self.release.follow(release, &mut self.engine, &self.metrics)?,
             Input::Nudge => {}
-            Input::Drain => flow.is_draining = true,
+            Input::Drain => {
+                flow.is_draining = true;
+                self.engine.bind_launched_gangs(now);
+            }
         }
         Ok(())
     }

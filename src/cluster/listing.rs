@@ -7,18 +7,26 @@ use serde_json::value::RawValue;
 use super::paths::{collection, escape};
 use super::retry::Backoff;
 use super::{Api, ApiError};
+use crate::model::Kind;
 
 pub(super) const PAGE_SIZE: usize = 500;
 /// Finished pods hold nothing, and leave the watch as if deleted.
 const UNFINISHED: &str = "&fieldSelector=status.phase%21%3DSucceeded%2Cstatus.phase%21%3DFailed";
+/// A field selector cannot say "or", so this names the other phases.
+const FINISHED: &str =
+    "&fieldSelector=status.phase%21%3DPending%2Cstatus.phase%21%3DRunning%2Cstatus.phase%21%3DUnknown";
 /// A page that fails this often, other than by throttling, may have a token that the server will never accept.
 const FAILURES_BEFORE_STARTING_OVER: u32 = 5;
 /// How often [`list`] repeats a request without getting any further. client-go allows as many.
 const MAX_RETRIES: u32 = 10;
 
 /// The part of a query that leaves out the objects which scheduling has no use for.
-pub(super) fn selector_for(plural: &str) -> &'static str {
-    if plural == "pods" { UNFINISHED } else { "" }
+pub(super) fn selector_for(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Pod => UNFINISHED,
+        Kind::FinishedPod => FINISHED,
+        _ => "",
+    }
 }
 
 #[derive(Deserialize)]
@@ -67,14 +75,15 @@ pub(super) struct Pager {
 }
 
 impl Pager {
-    pub fn new(api_version: &str, plural: &str) -> Self {
-        Self::within(api_version, "", plural)
+    pub fn new(api_version: &str, kind: Kind) -> Self {
+        Self { selector: selector_for(kind), ..Self::within(api_version, "", kind.plural()) }
     }
 
     /// Lists only one namespace, unless that is empty.
     fn within(api_version: &str, namespace: &str, plural: &str) -> Self {
         let path = collection(api_version, namespace, plural);
-        Self { path, selector: selector_for(plural), position: Position::Start, failures: 0 }
+        let selector = if plural == Kind::Pod.plural() { UNFINISHED } else { "" };
+        Self { path, selector, position: Position::Start, failures: 0 }
     }
 
     /// Whether the next request starts a list, as opposed to continuing one.

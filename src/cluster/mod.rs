@@ -21,7 +21,7 @@ pub(crate) use discovery::{served_release, served_version};
 pub(crate) use driver::Driver;
 pub use driver::{Input, clock};
 pub use extenders::Extenders;
-pub use informer::{Informer, RawObjects};
+pub use informer::{Cues, Informer, RawObjects};
 pub(crate) use lease::Elector;
 pub(crate) use listing::{Page, list};
 pub(crate) use release::ReleaseFollower;

@@ -7,12 +7,15 @@ use serde_json::Value;
 use super::document::{API_VERSION, PluginConfig};
 use super::{ConfigError, Extender, GoDuration, require, strict};
 use crate::model::{CPU, HOSTNAME_LABEL, MEMORY, NodeAffinity, SpreadSpec, Str, ZONE_LABEL, is_label_key};
-use crate::plugins::{Curve, CurvePoint, FitArgs, Plugin, PluginArgs, ScoredResource, Strategy};
+use crate::plugins::{
+    Curve, CurvePoint, FitArgs, MAX_TOPOLOGY_LEVELS, Plugin, PluginArgs, ScoredResource, Strategy,
+};
 
 /// Checks one plugin's `args`, and stores them. Given an empty map, it stores the defaults.
 type Reader = fn(&Value, &mut PluginArgs) -> Result<(), ConfigError>;
 
-const READERS: [(Plugin, Reader); 8] = [
+const READERS: [(Plugin, Reader); 9] = [
+    (Plugin::Coscheduling, read_coscheduling),
     (Plugin::DefaultPreemption, check_preemption),
     (Plugin::DynamicResources, read_dynamic_resources),
     (Plugin::InterPodAffinity, read_pod_affinity),
@@ -34,6 +37,10 @@ macro_rules! wire {
 }
 
 wire! {
+    Coscheduling {
+        topology_levels: Vec<Str>, permit_waiting_time_seconds: Option<u32>, pod_group_backoff_seconds: Option<u32>,
+        pod_group_reject_percentage: Option<u32>
+    }
     Preemption { min_candidate_nodes_percentage: Option<i32>, min_candidate_nodes_absolute: Option<i32> }
     PodAffinity { hard_pod_affinity_weight: Option<i32>, ignore_preferred_terms_of_existing_pods: bool }
     Fit { ignored_resources: Vec<Str>, ignored_resource_groups: Vec<Str>, scoring_strategy: Option<Scoring> }
@@ -99,6 +106,23 @@ fn read_args(plugin: Plugin, given: &Value, args: &mut PluginArgs) -> Result<(),
         Some((_, read)) => read(&given, args),
         None => Ok(()),
     }
+}
+
+/// The other fields are scheduler-plugins'. They tune how it holds room for part of a gang, which we never do.
+fn read_coscheduling(given: &Value, args: &mut PluginArgs) -> Result<(), ConfigError> {
+    let levels = strict::decode::<Coscheduling>(given)?.topology_levels;
+    require(
+        levels.len() <= MAX_TOPOLOGY_LEVELS,
+        "topologyLevels",
+        format!("may list {MAX_TOPOLOGY_LEVELS} at most"),
+    )?;
+    for (index, key) in levels.iter().enumerate() {
+        let field = format!("topologyLevels[{index}]");
+        require(is_label_key(key), &field, format!("{key:?} is not a label key"))?;
+        require(!levels[..index].contains(key), &field, format!("{key} is listed twice"))?;
+    }
+    args.gangs.topology_levels = levels;
+    Ok(())
 }
 
 fn read_dynamic_resources(given: &Value, args: &mut PluginArgs) -> Result<(), ConfigError> {

@@ -100,7 +100,8 @@ pub(super) fn resolve(spec: &ProfileSpec, document: &Document) -> Result<Profile
     require(!name.is_empty(), "schedulerName", "is required")?;
     let percentage = spec.percentage_of_nodes_to_score.unwrap_or(document.percentage_of_nodes_to_score);
     require((0..=100).contains(&percentage), "percentageOfNodesToScore", "must be from 0 to 100")?;
-    let args = args::resolve(&spec.plugin_config, &document.extenders)?;
+    let mut args = args::resolve(&spec.plugin_config, &document.extenders)?;
+    args.gangs.is_disabled = is_disabled(&spec.plugins.multi_point, Plugin::Coscheduling);
     let mut profile = Profile::new(name, args, percentage as usize);
     let everywhere = multi_point(&spec.plugins.multi_point)?;
     for (point, field, own_spec) in points(&spec.plugins) {

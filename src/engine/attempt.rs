@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::gang::Turn;
 use super::judge::{Case, Counsel, MAX_SLICES, Progress};
 use super::queue::{ATTEMPT_FAILED, Errand, Failure, Stage};
 use super::status::{SCHEDULER_ERROR, UNSCHEDULABLE};
@@ -17,7 +18,11 @@ impl Engine {
     /// binding, or an urgent pod will have to wait behind thousands that are already assumed.
     pub fn schedule_next(&mut self, now: Duration) -> Option<Attempt> {
         self.has_started = true;
+        self.review_gangs(now);
         let (pod, profile) = self.queue.pop(now)?;
+        if let Some(placement) = self.queue.take_cleared(&pod.key) {
+            return Some(self.bind_cleared(placement, now));
+        }
         Some(self.attempt(&pod, profile, now))
     }
 
@@ -29,6 +34,7 @@ impl Engine {
 
     /// Goes on with an attempt that was waiting for the extenders.
     pub(super) fn resume(&mut self, pod: &Pod, answer: Result<Answer, String>, now: Duration) {
+        self.review_gangs(now);
         if !self.queue.is_in(pod, Stage::Consulting) {
             return;
         }
@@ -60,13 +66,21 @@ impl Engine {
         }
         if self.gate(pod).is_some() {
             self.queue.move_to(&pod.key, Stage::Gated, ATTEMPT_FAILED);
+            self.note_gated_member(pod);
             return attempt;
+        }
+        let mut within = None;
+        if pod.gang.is_some() {
+            match self.take_gang_turn(pod, profile, now) {
+                Turn::Alone(nodes) => within = nodes,
+                Turn::Taken(attempt) => return attempt,
+            }
         }
         let Some(entry) = self.queue.get(&pod.key) else { return attempt };
         let case = Case {
             pod,
             profile,
-            within: None,
+            within: within.as_ref(),
             counsel: entry.advice.as_deref().map_or(Counsel::NotYetAsked, Counsel::Given),
             is_last_slice: entry.slices + 1 >= MAX_SLICES,
         };

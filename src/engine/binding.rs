@@ -29,6 +29,7 @@ impl Engine {
     }
 
     pub(super) fn send_binding(&mut self, placement: Placement, now: Duration) {
+        let Some(placement) = self.hold_for_gang(placement, now) else { return };
         let pod = &placement.pod;
         self.queue.take_out(&pod.key, Stage::Binding);
         let extenders = &self.config().document.extenders;
@@ -74,6 +75,8 @@ impl Engine {
         self.state.set_pod(&record.pod, None);
         self.wake_for_room(&node, &record.pod, now);
         self.fail_with_error(&record.pod, cause, now);
+        self.note_room_for_gangs(now);
+        self.note_failed_member(&record.pod, &node, now);
     }
 
     /// A placement has come to nothing, so its claims should stop naming the pod, unless the pod has a node now.

@@ -5,14 +5,19 @@ use std::time::Duration;
 
 use super::Engine;
 use super::queue::Stage;
-use crate::model::{Budget, Change, Key, Kind, Node, Object, Pod, Str};
+use crate::model::{Budget, Change, FinishedPod, Key, Kind, Node, Object, Pod, Str};
 use crate::plugins::Audience;
 
 impl Engine {
     /// Takes one change from a watch, a list or a file.
     pub fn apply(&mut self, change: Change, now: Duration) {
         match change {
-            Change::Upsert(Object::Pod(pod)) if pod.is_finished => self.remove_pod(&pod.key, now),
+            Change::Upsert(Object::Pod(pod)) if pod.is_finished => {
+                self.remove_pod(&pod.key, now);
+                if let Some(member) = FinishedPod::of(&pod) {
+                    self.apply(Change::Upsert(Object::FinishedPod(Arc::new(member))), now);
+                }
+            }
             Change::Upsert(Object::Pod(pod)) => self.upsert_pod(pod.counted_under(&self.state.features), now),
             Change::Upsert(Object::Node(node)) => self.set_node(&node.name.clone(), Some(node), now),
             Change::Upsert(object) => {
@@ -39,11 +44,15 @@ impl Engine {
             self.recall_misfits(slot);
             self.wake_for_node(name, old.as_deref(), new.as_deref(), now);
             self.preparations.check_soon(now);
+            self.note_room_for_gangs(now);
         }
     }
 
     /// Stores or removes an object that is neither a pod nor a node.
     pub(super) fn set_object(&mut self, kind: Kind, key: Key, object: Option<Object>, now: Duration) {
+        if kind.is_for_gangs() {
+            return self.set_gang_object(kind, key, object, now);
+        }
         let may_free = self.may_free_supplies(kind, &key, object.as_ref());
         let audience = if may_free { Audience::Everyone } else { Audience::UsersOfClaim };
         // A volume that names a claim concerns the users of that claim.

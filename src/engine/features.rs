@@ -12,11 +12,13 @@ const CAUSE: &str = "ForceActivate";
 impl Engine {
     /// Takes the cluster's new features, and tries again the waiting pods for which they make a difference.
     pub fn set_features(&mut self, features: Features, now: Duration) {
+        self.follow_gang_features(&features, now);
         let old = &self.state.features;
         // An interruption helps no pod and usually ends in a moment, so it is not worth telling parked pods of.
         let is_news = |kind: &Kind| {
             let visibility = features.visibility(*kind);
             !kind.is_required()
+                && !kind.is_for_gangs()
                 && visibility != old.visibility(*kind)
                 && visibility != Visibility::Interrupted
         };

@@ -40,6 +40,15 @@ pub(super) enum Progress {
     Unfinished,
 }
 
+/// Which of the nodes that fit a pod is given.
+#[derive(Clone, Copy)]
+pub(super) enum Choice {
+    /// The one with the highest score.
+    Best,
+    /// Always the same one until it is full, which packs pods together.
+    First,
+}
+
 /// What part the extenders have in a decision.
 #[derive(Clone, Copy)]
 pub(super) enum Counsel<'a> {
@@ -154,6 +163,39 @@ impl Judge {
         );
         let filters = plugins::prepare_filters(&cycle);
         Ok(look(&filters.map_err(|refusal| refusal.reason)?))
+    }
+
+    /// A node for the pod among those `within` a set. Unlike [`decide`](Self::decide), it asks no extender and spends
+    /// nothing on why there is none, as a search that tries many placements needs.
+    pub fn pick(
+        &mut self,
+        state: &mut State,
+        index: usize,
+        pod: &Pod,
+        within: &NodeSet,
+        choice: Choice,
+    ) -> Option<Slot> {
+        if plugins::problem_with(state, &self.config.profiles[index], pod).is_some() {
+            return None;
+        }
+        let spread = self.track(state, index, pod);
+        let (profile, untimed) = (&self.config.profiles[index], Stopwatch::default());
+        let column = self.columns.refresh(state, index, profile, &pod.demand, &self.options.tuning);
+        let cycle =
+            Cycle::new(state, profile, pod, &spread, tools(&self.options, &untimed, column, &self.supplies));
+        for slice in 1..=MAX_SLICES {
+            let mut sieve = Sieve::new(within.and(state.nodes.live()));
+            plugins::prepare_filters(&cycle).ok()?.sift(&mut sieve);
+            if sieve.is_unfinished() && sieve.error.is_none() && slice < MAX_SLICES {
+                continue;
+            }
+            let first = sieve.alive.first().filter(|_| sieve.error.is_none())?;
+            return match choice {
+                Choice::Best => best_node(&cycle, column, &sieve.alive, None, &mut self.random),
+                Choice::First => Some(first),
+            };
+        }
+        None
     }
 
     /// Decides without pausing, for callers that keep no other pod waiting.

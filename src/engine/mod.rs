@@ -9,6 +9,8 @@
 //! 3. `transaction`: the verdict becomes a plan, and the plan becomes [`Action`]s.
 //! 4. `preparing` and `binding`, or `evicting`: the [`Outcome`]s of those actions come back.
 //! 5. `changes` and `wake`: a pod that fitted nowhere is tried again when something changes that could help it.
+//!
+//! If the pod belongs to a `gang`, its turn is used to plan for all of the members at once.
 
 mod action;
 mod advice;
@@ -19,6 +21,7 @@ mod device_wait;
 mod diagnosis;
 mod evicting;
 mod features;
+mod gang;
 #[cfg(test)]
 mod guide_example;
 mod judge;
@@ -43,6 +46,7 @@ use advice::Advice;
 pub use advice::{Answer, NodeAdvice, PassedNode, Question, RefusedNode, VictimAdvice};
 pub use device_wait::{DeviceWait, WaitEnding};
 pub use diagnosis::Diagnosis;
+pub use gang::{Complaint, GangVerdict, Plan, Seat, Shortfall};
 pub use judge::Verdict;
 pub use options::Options;
 pub use preemption::Candidate;
@@ -55,6 +59,7 @@ use crate::config::Config;
 use crate::model::{Key, Pod};
 use crate::plugins::{Filters, Sieve, Timing};
 use crate::state::{MultiMap, State};
+use gang::Gangs;
 use judge::{Case, Counsel, Judge, MAX_SLICES};
 use preparing::Preparations;
 use relist::Unseen;
@@ -71,6 +76,7 @@ pub struct Engine {
     queue: Queue,
     judge: Judge,
     preparations: Preparations,
+    gangs: Gangs,
     unseen: Unseen,
     /// The pending pods that name each ResourceClaim.
     claim_users: MultiMap<Key, Key>,
@@ -91,6 +97,7 @@ impl Engine {
             queue: Queue::new(&config.document),
             judge: Judge::new(config, options),
             preparations: Preparations::default(),
+            gangs: Gangs::default(),
             unseen: Unseen::default(),
             claim_users: MultiMap::default(),
             placements: 0,
@@ -171,6 +178,7 @@ impl Engine {
     /// Does what has fallen due. Call it at least as often as [`next_deadline`](Self::next_deadline) asks.
     pub fn tick(&mut self, now: Duration) {
         self.queue.tick(now);
+        self.do_gang_chores(now);
         if self.preparations.next_check.is_some_and(|due| due <= now) {
             self.check_awaited(now);
         }
@@ -187,7 +195,8 @@ impl Engine {
 
     /// When [`tick`](Self::tick) next has something to do.
     pub fn next_deadline(&self) -> Duration {
-        let deadlines = [self.queue.next_deadline(), self.preparations.next_check];
+        let deadlines =
+            [self.queue.next_deadline(), self.preparations.next_check, self.gangs.next_deadline()];
         deadlines.into_iter().flatten().fold(self.next_upkeep, Duration::min)
     }
 

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use crate::model::Features;
-use crate::plugins::Tuning;
 use crate::plugins::eviction_policy::{ByPriority, EvictionPolicy};
+use crate::plugins::{GangDefault, Tuning};
 
 /// What flags, or the caller's own needs, say about how the engine runs.
 #[derive(Clone, Debug)]
@@ -20,6 +20,9 @@ pub struct Options {
     pub eviction_policy: &'static dyn EvictionPolicy,
     /// Gives the first profile every pod that names no other, as simulation needs.
     pub takes_every_pod: bool,
+    pub gang_default: GangDefault,
+    /// Spreads the attempts and the messages of waiting gangs over time. Switch it off if time stands still.
+    pub paces_gangs: bool,
     /// How long a pod stays parked when nothing wakes it.
     pub max_parked: Duration,
     pub tuning: Tuning,
@@ -38,6 +41,8 @@ impl Default for Options {
             respects_budgets: false,
             eviction_policy: &ByPriority,
             takes_every_pod: false,
+            gang_default: GangDefault::EveryForm,
+            paces_gangs: true,
             max_parked: Duration::from_secs(300),
             tuning: Tuning::default(),
             stopwatch: None,

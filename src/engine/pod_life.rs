@@ -19,6 +19,13 @@ enum Life {
 }
 
 impl Life {
+    fn node(&self) -> Option<&Str> {
+        match self {
+            Self::Unknown | Self::Pending(_) => None,
+            Self::Assumed(_, node) | Self::Bound(_, node) => Some(node),
+        }
+    }
+
     fn pod(&self) -> Option<&Arc<Pod>> {
         match self {
             Self::Unknown => None,
@@ -31,7 +38,7 @@ impl Life {
 /// its scheduler, so a pod that seems to have done so was replaced, or comes from a restored etcd.
 fn is_successor(old: &Pod, new: &Pod) -> bool {
     old.uid != new.uid
-        || old.priority != new.priority
+        || old.own_priority() != new.own_priority()
         || old.scheduler_name != new.scheduler_name
         || (old.node_name.is_some() && new.node_name.is_none())
 }
@@ -48,6 +55,7 @@ impl Engine {
     }
 
     pub(super) fn upsert_pod(&mut self, pod: Arc<Pod>, now: Duration) {
+        let pod = self.admit_member(pod);
         let mut life = self.life_of(&pod.key);
         match life.pod() {
             Some(old) if *old == pod => return,
@@ -59,6 +67,8 @@ impl Engine {
             None => {}
         }
         self.index_claims(&pod);
+        let was_placed = matches!(life, Life::Assumed(..) | Life::Bound(..));
+        let former = life.pod().filter(|old| old.gang.is_some() || pod.gang.is_some()).cloned();
         match (life, &pod.node_name) {
             (Life::Unknown, None) => self.add_pending(&pod, now),
             (Life::Pending(old), None) => self.update_pending(&old, &pod, now),
@@ -85,12 +95,16 @@ impl Engine {
             // `is_successor` has made a new pod of this one.
             (Life::Bound(..), None) => {}
         }
+        if former.is_some() || pod.gang.is_some() {
+            self.follow_member(former.as_deref(), was_placed, &pod, now);
+        }
     }
 
     pub(super) fn remove_pod(&mut self, key: &Key, now: Duration) {
         let life = self.life_of(key);
         let Some(pod) = life.pod() else { return };
         self.state.remove_pod(key);
+        self.note_departure(pod, life.node(), now);
         self.state.evictions.forget(pod);
         self.queue.remove(key);
         self.unindex_claims(pod);
@@ -165,8 +179,9 @@ impl Engine {
 
     fn update_queued(&mut self, old: &Pod, pod: &Arc<Pod>, now: Duration) {
         const CAUSE: &str = "UnschedulablePodUpdate";
-        let Some(entry) = self.queue.get_mut(&pod.key) else { return };
-        entry.pod = Arc::clone(pod);
+        if !self.queue.replace_pod(pod) {
+            return;
+        }
         self.open_gate(&pod.key, CAUSE);
         if !old.schedules_like(pod) || old.problem() != pod.problem() {
             self.queue.note_change();

@@ -25,6 +25,8 @@ fn cause_of(kind: Kind) -> &'static str {
         Kind::DeviceTaintRule => "DeviceTaintRuleUpdate",
         Kind::ResourceSlice => "ResourceSliceUpdate",
         Kind::ResourceClaim => "ResourceClaimUpdate",
+        Kind::PodGroup | Kind::CoschedulingPodGroup | Kind::VolcanoPodGroup => "PodGroupUpdate",
+        Kind::PriorityClass | Kind::FinishedPod => "PodGroupUpdate",
     }
 }
 

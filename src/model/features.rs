@@ -118,9 +118,9 @@ impl Features {
     pub fn why_unseen(&self, kind: Kind) -> Option<String> {
         match self.visibility(kind) {
             Visibility::Current => None,
-            Visibility::Interrupted => Some(format!("the watch of {} is interrupted", kind.plural())),
+            Visibility::Interrupted => Some(format!("the watch of {} is interrupted", kind.label())),
             Visibility::Unserved => Some(format!("this cluster does not serve {}", kind.api_version())),
-            Visibility::Forbidden => Some(format!("the scheduler is forbidden to watch {}", kind.plural())),
+            Visibility::Forbidden => Some(format!("the scheduler is forbidden to watch {}", kind.label())),
         }
     }
 }

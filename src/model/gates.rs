@@ -55,12 +55,16 @@ gates! {
     DRAExtendedResource                          [Off    Off    On     On    ] Both,
     DRAPartitionableDevices                      [Off    Off    On     On    ] Both,
     DRAResourceClaimGranularStatusAuthorization  [Absent Absent On     On    ] Both,
+    GangScheduling                               [Absent Off    Off    Absent] Both,
+    GenericWorkload                              [Absent Off    Off    Off   ] Both,
     InPlacePodLevelResourcesVerticalScaling      [Absent Off    On     On    ] Both,
     NodeDeclaredFeatures                         [Absent Off    On     On    ] Both,
     NominatedNodeNameForExpectation              [Off    On     On     On    ] Both,
     StorageCapacityScoring                       [Off    Off    Off    On    ] Both,
     TaintTolerationComparisonOperators           [Absent Off    Off    Off   ] Both,
+    TopologyAwareWorkloadScheduling              [Absent Absent Off    Off   ] Both,
     VolumeLimitScaling                           [Absent Off    Off    On    ] Both,
+    WorkloadAwarePreemption                      [Absent Absent Off    Absent] Both,
 
     AnonymousAuthConfigurableEndpoints           [On     On     On     On    ] OnlyOn,
     CSIMigrationPortworx                         [On     On     On     On    ] OnlyOn,
@@ -80,15 +84,11 @@ gates! {
     AllAlpha                                     [Off    Off    Off    Off   ] OnlyOff,
     CoordinatedLeaderElection                    [Off    Off    Off    Off   ] OnlyOff,
     DRAFractionalCapacityRange                   [Absent Absent Absent Off   ] OnlyOff,
-    GangScheduling                               [Absent Off    Off    Absent] OnlyOff,
-    GenericWorkload                              [Absent Off    Off    Off   ] OnlyOff,
     VolumeCapacityPriority                       [Absent Absent Absent Absent] OnlyOff,
 
     CompositePodGroup                            [Absent Absent Absent Off   ] OffOnceAdded,
     InPlacePodVerticalScalingSchedulerPreemption [Absent Absent Absent Off   ] OffOnceAdded,
     PodGroupPreemptionPolicy                     [Absent Absent Absent Off   ] OffOnceAdded,
-    TopologyAwareWorkloadScheduling              [Absent Absent Off    Off   ] OffOnceAdded,
-    WorkloadAwarePreemption                      [Absent Absent Off    Absent] OffOnceAdded,
 }
 
 impl Gate {
@@ -228,7 +228,7 @@ mod tests {
             "DRAUnheardOf=true",
             "AllBeta=false",
             "GangScheduling",
-            "GenericWorkload=1",
+            "CoordinatedLeaderElection=1",
         ] {
             assert!(parse(refused).is_err(), "{refused}");
         }
@@ -255,11 +255,8 @@ mod tests {
 
     #[test]
     fn a_later_gate_is_refused_only_by_a_release_that_has_it() {
-        let choose = |minor| Features::of(Release::v1(minor), &["TopologyAwareWorkloadScheduling=true"]);
-        assert!(!choose(35).unwrap().gates.is_on(Gate::TopologyAwareWorkloadScheduling));
-        assert_eq!(
-            choose(36).unwrap_err(),
-            "kube-berth does not implement TopologyAwareWorkloadScheduling=true"
-        );
+        let choose = |minor| Features::of(Release::v1(minor), &["PodGroupPreemptionPolicy=true"]);
+        assert!(!choose(35).unwrap().gates.is_on(Gate::PodGroupPreemptionPolicy));
+        assert_eq!(choose(37).unwrap_err(), "kube-berth does not implement PodGroupPreemptionPolicy=true");
     }
 }

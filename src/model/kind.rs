@@ -71,19 +71,40 @@ kinds! {
     ResourceClaim "resourceclaims" Namespaced Optional ["resource.k8s.io/v1"],
     DeviceTaintRule "devicetaintrules" Cluster Optional
         ["resource.k8s.io/v1", "resource.k8s.io/v1beta2", "resource.k8s.io/v1alpha3"],
+    PriorityClass "priorityclasses" Cluster Optional ["scheduling.k8s.io/v1"],
+    PodGroup "podgroups" Namespaced Optional
+        ["scheduling.k8s.io/v1beta1", "scheduling.k8s.io/v1alpha3", "scheduling.k8s.io/v1alpha2"],
+    CoschedulingPodGroup "podgroups" Namespaced Optional ["scheduling.x-k8s.io/v1alpha1"],
+    VolcanoPodGroup "podgroups" Namespaced Optional ["scheduling.volcano.sh/v1beta1"],
+    // The watch of `Pod` leaves finished pods out. They have one of their own, which starts with the first gang.
+    FinishedPod "pods" Namespaced Optional ["v1"],
 }
 
 impl Kind {
     /// The kind that a manifest's `apiVersion` and `kind` name, if the scheduler watches it.
     pub fn find(api_version: &str, name: &str) -> Option<Self> {
-        Self::ALL
-            .iter()
-            .copied()
-            .find(|kind| kind.name() == name && kind.api_versions().contains(&api_version))
+        let is_named = |kind: &Self| kind.name() == name && kind.api_versions().contains(&api_version);
+        Self::ALL.iter().copied().find(is_named)
     }
 
+    /// What its objects have in `kind`. Several kinds may share one.
     pub fn name(self) -> &'static str {
-        self.declaration().name
+        match self {
+            Self::CoschedulingPodGroup | Self::VolcanoPodGroup => "PodGroup",
+            Self::FinishedPod => "Pod",
+            _ => self.declaration().name,
+        }
+    }
+
+    /// Its name in logs and metrics, which no other kind has.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::PodGroup => "podgroups.scheduling.k8s.io",
+            Self::CoschedulingPodGroup => "podgroups.scheduling.x-k8s.io",
+            Self::VolcanoPodGroup => "podgroups.scheduling.volcano.sh",
+            Self::FinishedPod => "finishedpods",
+            _ => self.plural(),
+        }
     }
 
     /// Its name in URLs and roles.
@@ -99,6 +120,11 @@ impl Kind {
     /// Every version that can be read, the preferred one first.
     pub(crate) fn api_versions(self) -> &'static [&'static str] {
         self.declaration().api_versions
+    }
+
+    /// Whether it is read only for the sake of gangs.
+    pub(crate) fn is_for_gangs(self) -> bool {
+        matches!(self, Self::PriorityClass | Self::FinishedPod) || super::GangForm::of(self).is_some()
     }
 
     pub fn is_namespaced(self) -> bool {

@@ -50,6 +50,7 @@ pub struct Meta {
     pub generation: i64,
     pub labels: Labels,
     pub annotations: Annotations,
+    pub creation_timestamp: Option<Str>,
     pub deletion_timestamp: Option<Str>,
     pub owner_references: Vec<Owner>,
 }
@@ -69,6 +70,19 @@ pub struct Annotations {
     /// Set by a scheduler on the ResourceClaim that it makes for a pod's extended resources.
     #[serde(rename = "resource.kubernetes.io/extended-resource-claim")]
     pub extended_resource_claim: Option<Str>,
+    /// Names a pod's Volcano PodGroup.
+    #[serde(rename = "scheduling.k8s.io/group-name")]
+    pub group_name: Option<Str>,
+    /// A pod's role in that group.
+    #[serde(rename = "volcano.sh/task-spec")]
+    pub task: Option<Str>,
+    #[serde(rename = "kueue.x-k8s.io/podset-required-topology")]
+    pub required_topology: Option<Str>,
+    #[serde(rename = "kueue.x-k8s.io/podset-preferred-topology")]
+    pub preferred_topology: Option<Str>,
+    /// Set by Kueue on the pods that it has admitted.
+    #[serde(rename = "kueue.x-k8s.io/workload")]
+    pub kueue_workload: Option<Str>,
 }
 
 /// An entry of `ownerReferences`.

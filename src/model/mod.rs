@@ -1,7 +1,7 @@
 //! Slim forms of the API objects that scheduling reads, parsed once as they arrive.
 //!
 //! Start with [`Pod`] and [`Node`]. An [`Object`] is one object of any watched [`Kind`], and a [`Change`] is
-//! what a watch or a file tells the engine about it. The rest falls into five groups:
+//! what a watch or a file tells the engine about it. The rest falls into six groups:
 //!
 //! - **Amounts.** A [`Quantity`] is parsed exactly, [`Resources`] holds one amount for each resource, and a
 //!   [`Demand`] is the sum over a pod's containers.
@@ -9,6 +9,7 @@
 //! - **Choosing pods.** An [`AffinityTerm`] and a [`SpreadConstraint`] each count the pods of a [`PodQuery`].
 //! - **Things that pods claim.** A [`VolumeClaim`] needs a [`Volume`], and a [`DeviceClaim`] needs devices
 //!   from a [`DeviceSlice`].
+//! - **Gangs.** A pod's [`Membership`] names a gang, and a [`PodGroup`] says what that needs.
 //! - **The cluster itself.** [`Features`] says what its release and its gates offer.
 //!
 //! Most types are read in two steps. A private struct, often with a name that ends in `Wire`, mirrors the
@@ -22,6 +23,7 @@ mod container;
 mod demand;
 mod device;
 mod features;
+mod gang;
 mod gates;
 pub(crate) mod intern;
 mod json;
@@ -48,6 +50,7 @@ mod workload;
 pub use demand::Demand;
 pub use device::*;
 pub use features::{Features, Release, Visibility};
+pub use gang::*;
 pub use gates::{Gate, Gates};
 pub use intern::Interned;
 pub(crate) use intern::internable;

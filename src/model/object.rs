@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use super::nulls::NullAsEmpty;
 use super::workload::Selecting;
 use super::{
-    Budget, CsiDriver, CsiNode, DeviceClaim, DeviceClass, DeviceSlice, DeviceTaintRule, Envelope, Grouping,
-    Key, Kind, Labels, Namespace, Node, Pod, Selector, Set, StorageCapacity, StorageClass, Volume,
-    VolumeAttachment, VolumeClaim,
+    Budget, CsiDriver, CsiNode, DeviceClaim, DeviceClass, DeviceSlice, DeviceTaintRule, Envelope,
+    FinishedPod, GangForm, Grouping, Key, Kind, Labels, Namespace, Node, Pod, PodGroup, PriorityClass,
+    Selector, Set, StorageCapacity, StorageClass, Volume, VolumeAttachment, VolumeClaim,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -31,6 +31,9 @@ pub enum Object {
     DeviceSlice(Arc<DeviceSlice>),
     DeviceClaim(Arc<DeviceClaim>),
     DeviceTaintRule(Arc<DeviceTaintRule>),
+    PriorityClass(Arc<PriorityClass>),
+    PodGroup(Kind, Arc<PodGroup>),
+    FinishedPod(Arc<FinishedPod>),
 }
 
 #[derive(Clone, Debug)]
@@ -47,6 +50,7 @@ impl Object {
     pub fn read<'de, D: Deserializer<'de>>(kind: Kind, input: D) -> Result<Self, D::Error> {
         let input = NullAsEmpty(input);
         let grouping = |grouping: Grouping| Self::Grouping(kind, Arc::new(grouping));
+        let group = |form, wire| Self::PodGroup(kind, Arc::new(PodGroup::from_wire(form, wire)));
         Ok(match kind {
             Kind::Node => Self::Node(Arc::new(Deserialize::deserialize(input)?)),
             Kind::Pod => Self::Pod(Arc::new(Deserialize::deserialize(input)?)),
@@ -69,6 +73,11 @@ impl Object {
             Kind::ResourceSlice => Self::DeviceSlice(Deserialize::deserialize(input)?),
             Kind::DeviceTaintRule => Self::DeviceTaintRule(Deserialize::deserialize(input)?),
             Kind::ResourceClaim => Self::DeviceClaim(Deserialize::deserialize(input)?),
+            Kind::PriorityClass => Self::PriorityClass(Deserialize::deserialize(input)?),
+            Kind::PodGroup => group(GangForm::Upstream, Deserialize::deserialize(input)?),
+            Kind::CoschedulingPodGroup => group(GangForm::Coscheduling, Deserialize::deserialize(input)?),
+            Kind::VolcanoPodGroup => group(GangForm::Volcano, Deserialize::deserialize(input)?),
+            Kind::FinishedPod => Self::FinishedPod(Deserialize::deserialize(input)?),
         })
     }
 
@@ -129,6 +138,9 @@ impl Object {
             Self::DeviceSlice(slice) => global(Kind::ResourceSlice, &slice.name),
             Self::DeviceTaintRule(rule) => global(Kind::DeviceTaintRule, &rule.name),
             Self::DeviceClaim(claim) => (Kind::ResourceClaim, claim.key.clone()),
+            Self::PriorityClass(class) => global(Kind::PriorityClass, &class.name),
+            Self::PodGroup(kind, group) => (*kind, group.id.key.clone()),
+            Self::FinishedPod(pod) => (Kind::FinishedPod, pod.key.clone()),
         }
     }
 }

@@ -8,8 +8,9 @@ use serde::Deserialize;
 
 use super::pod_wire::PodWire;
 use super::{
-    Demand, Disk, ExtendedRequests, Features, Interned, Key, Labels, NodeAffinity, NodeFeatures, Owner,
-    PodAffinity, PodVolume, Resize, Resources, SpreadConstraint, Str, Toleration, internable,
+    Demand, Disk, ExtendedRequests, Features, GangId, Interned, Key, Labels, Membership, NodeAffinity,
+    NodeFeatures, Owner, PodAffinity, PodVolume, Resize, Resources, SpreadConstraint, Str, Toleration,
+    internable,
 };
 
 /// The `schedulerName` of a pod that names none.
@@ -31,7 +32,9 @@ pub struct Pod {
     pub scheduler_name: Str,
     /// The node that the API server shows. It stays `None` while our own binding is on its way.
     pub node_name: Option<Str>,
+    /// Inside the engine, a member of a gang has the gang's priority.
     pub priority: i32,
+    pub gang: Option<Interned<Membership>>,
     /// Unix seconds. A pod that has not started counts as the newest.
     pub start_time: i64,
     /// Its `preemptionPolicy` is `Never`.
@@ -122,6 +125,20 @@ pub enum PodDeviceClaim {
 impl Pod {
     pub fn nominated_node(&self) -> Option<&Str> {
         self.pending.as_ref()?.nominated_node.as_ref()
+    }
+
+    pub fn gang_id(&self) -> Option<&GangId> {
+        self.gang.as_ref().map(|membership| &membership.gang)
+    }
+
+    /// Its role in its gang.
+    pub fn role(&self) -> Option<&Str> {
+        self.gang.as_ref()?.role.as_ref()
+    }
+
+    /// The priority in its spec, which may be lower than its gang's.
+    pub fn own_priority(&self) -> i32 {
+        self.gang.as_ref().map_or(self.priority, |membership| membership.own_priority)
     }
 
     /// The kind of its controller, or the empty string if it has none.

@@ -5,12 +5,13 @@ use serde::de::IgnoredAny;
 
 use super::container::{Container, ContainerStatus, Requirements};
 use super::demand::PodResources;
+use super::gang::SchedulingGroup;
 use super::pod_terms::AffinityWire;
 use super::pod_volume::VolumeWire;
 use super::{
-    Condition, DEFAULT_SCHEDULER, Envelope, ExtendedRequests, HostPort, Interned, Labels, Map, NodeAffinity,
-    NodeFeature, NodeFeatures, Operator, PendingStatus, Pod, PodAffinity, PodDeviceClaim, PodVolume,
-    QuantityMap, Selector, Set, SpreadSpec, Str, TermKind, Toleration, TolerationOperator,
+    Condition, DEFAULT_SCHEDULER, Envelope, ExtendedRequests, HostPort, Interned, Labels, Map, Membership,
+    NodeAffinity, NodeFeature, NodeFeatures, Operator, PendingStatus, Pod, PodAffinity, PodDeviceClaim,
+    PodVolume, QuantityMap, Selector, Set, SpreadSpec, Str, TermKind, Toleration, TolerationOperator,
 };
 
 pub(super) type PodWire = Envelope<Spec, Status>;
@@ -36,7 +37,7 @@ pub struct Spec {
     resource_claims: Vec<ClaimReference>,
     host_network: bool,
     host_users: Option<bool>,
-    scheduling_group: Option<IgnoredAny>,
+    scheduling_group: Option<SchedulingGroup>,
     workload_ref: Option<IgnoredAny>,
 }
 
@@ -180,9 +181,6 @@ fn device_claims(spec: &Spec, status: &Status) -> Box<[PodDeviceClaim]> {
 // ignoring the field could break the rule that it states.
 
 fn unsupported_field(spec: &Spec) -> Option<&'static str> {
-    if spec.scheduling_group.is_some() {
-        return Some("spec.schedulingGroup");
-    }
     if spec.workload_ref.is_some() {
         return Some("spec.workloadRef");
     }
@@ -218,12 +216,16 @@ impl From<PodWire> for Pod {
         let spread = spec.topology_spread_constraints.iter().map(|c| c.compile(namespace, &metadata.labels));
         let images = spec.init_containers.iter().chain(&spec.containers).map(Container::tagged_image);
         let selector = Selector::of_labels(&spec.node_selector);
+        let group = spec.scheduling_group.as_ref();
+        let membership =
+            Membership::read(&metadata, group, &spec.node_selector, spec.priority, &status.phase);
         let mut pod = Self {
             key: metadata.key(),
             controller: metadata.controller().cloned().map(Interned::new),
             scheduler_name: non_empty(&spec.scheduler_name).unwrap_or(Str::new_static(DEFAULT_SCHEDULER)),
             node_name: non_empty(&spec.node_name),
             priority: spec.priority,
+            gang: membership.map(Interned::new),
             start_time: status.start_time.map_or(i64::MAX, |time| time.as_second()),
             never_preempts: spec.preemption_policy == "Never",
             is_terminating: metadata.deletion_timestamp.is_some(),

@@ -47,7 +47,9 @@ plugins! {
     ImageLocality => image_locality::PLUGIN,
     DefaultBinder => stand_ins::DEFAULT_BINDER,
     NodeDeclaredFeatures => node_declared_features::PLUGIN,
-    Extender =>  extender::PLUGIN,
+    Coscheduling => coscheduling::PLUGIN,
+    GangScheduling => coscheduling::GANG_SCHEDULING,
+    Extender => extender::PLUGIN,
     // The example of docs/extending.md.
     #[cfg(test)]
     ExclusiveNode => exclusive_node::PLUGIN,

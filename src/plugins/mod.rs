@@ -3,6 +3,7 @@
 //! A plugin's module has a [`Declaration`] that says all there is to know about it, and `list` names them all.
 //! `node_ports` is a short one to read first, and `docs/extending.md` walks through adding another.
 
+mod coscheduling;
 pub(crate) mod default_preemption;
 pub mod dynamic_resources;
 pub mod eviction_policy;
@@ -28,6 +29,8 @@ pub mod volume_binding;
 mod volume_restrictions;
 mod volume_zone;
 
+pub(crate) use coscheduling::MAX_TOPOLOGY_LEVELS;
+pub use coscheduling::{GangArgs, GangDefault};
 pub use framework::*;
 pub use list::Plugin;
 pub(crate) use prerequisites::problem_with;

@@ -143,7 +143,7 @@ impl Inventory {
         let is_workload = workloads::is_workload(kind.name);
         let keeps_manifest = match kind.name {
             "Pod" | "PersistentVolumeClaim" => !is_stored,
-            "PodDisruptionBudget" | "StorageClass" => true,
+            "PodDisruptionBudget" | "StorageClass" | "PriorityClass" => true,
             _ => object.is_none() && !is_workload,
         };
         match object {
@@ -189,7 +189,9 @@ impl Inventory {
             known.name.eq_ignore_ascii_case(kind)
                 || (!is_exact && known.api_versions[0] == version && nearest(kind, [known.name]).is_some())
         };
-        let meant = builtin().find(is_meant).filter(|_| is_builtin(version));
+        // Other projects have PodGroups of their own.
+        let is_foreign = kind == "PodGroup" && !version.starts_with("scheduling.k8s.io/");
+        let meant = builtin().find(is_meant).filter(|_| is_builtin(version) && !is_foreign);
         match meant {
             Some(known) if known.name != kind => {
                 return Err(Fault::new(

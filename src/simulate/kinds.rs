@@ -4,7 +4,7 @@ use super::workloads::custom;
 use crate::model::Kind;
 
 /// Kinds of Kubernetes' own that the scheduler never watches, but that decide which pods it sees.
-const UNWATCHED: [ReadKind; 9] = [
+const UNWATCHED: [ReadKind; 8] = [
     ReadKind::namespaced(&["apps/v1"], "Deployment", "deployments"),
     ReadKind::namespaced(&["apps/v1"], "DaemonSet", "daemonsets"),
     ReadKind::namespaced(&["batch/v1"], "Job", "jobs"),
@@ -12,7 +12,6 @@ const UNWATCHED: [ReadKind; 9] = [
     ReadKind::namespaced(&["v1"], "LimitRange", "limitranges"),
     ReadKind::namespaced(&["v1"], "ResourceQuota", "resourcequotas"),
     ReadKind::namespaced(&["resource.k8s.io/v1"], "ResourceClaimTemplate", "resourceclaimtemplates"),
-    ReadKind::global(&["scheduling.k8s.io/v1"], "PriorityClass", "priorityclasses"),
     ReadKind::global(&["node.k8s.io/v1"], "RuntimeClass", "runtimeclasses"),
 ];
 
@@ -49,7 +48,7 @@ impl ReadKind {
 
     /// In the order in which a cluster is read.
     pub fn all() -> impl Iterator<Item = Self> {
-        let watched = Kind::ALL.iter().map(|kind| Self {
+        let watched = Kind::ALL.iter().filter(|kind| **kind != Kind::FinishedPod).map(|kind| Self {
             api_versions: kind.api_versions(),
             name: kind.name(),
             plural: kind.plural(),

@@ -64,6 +64,7 @@ impl Cluster {
         self.submit_waiting();
         let mut attempts = 0;
         loop {
+            self.engine.tick(NOW);
             let is_idle = self.engine.schedule_next(NOW).is_none();
             loop {
                 let actions: Vec<_> = self.engine.take_actions().collect();

@@ -5,6 +5,7 @@ mod collections;
 mod devices;
 mod evictions;
 mod free_volumes;
+mod gangs;
 mod groupings;
 mod ledger;
 mod matches;
@@ -28,6 +29,8 @@ pub(crate) use devices::{DeviceUse, VisiblePool, WideChange};
 pub(crate) use evictions::EvictionUndo;
 pub use evictions::Evictions;
 pub use free_volumes::{FreeVolumes, VolumeAffinity, VolumeSearch};
+pub(crate) use gangs::Units;
+pub use gangs::{Gang, Gangs, Headcount, Quorum};
 pub use groupings::Groupings;
 pub use ledger::{Account, Ledger};
 pub use matches::Matches;
@@ -55,6 +58,7 @@ pub struct State {
     pub evictions: Evictions,
     pub storage: Storage,
     pub devices: Devices,
+    pub gangs: Gangs,
     pods: Pods,
     placed: usize,
     /// How many placed pods have each priority.
@@ -98,6 +102,9 @@ impl State {
     pub fn set_pod(&mut self, pod: &Arc<Pod>, node: Option<&Str>) -> Option<PodRecord> {
         let slot = node.map(|name| self.nodes.claim_slot(name));
         let old = self.pods.insert(PodRecord { pod: Arc::clone(pod), slot });
+        if pod.gang.is_some() || old.as_ref().is_some_and(|old| old.pod.gang.is_some()) {
+            self.gangs.follow(old.as_ref(), Some(&PodRecord { pod: Arc::clone(pod), slot }));
+        }
         match (slot, &old) {
             (Some(slot), Some(old)) if old.slot == Some(slot) && old.pod.schedules_like(pod) => {
                 self.nodes.refresh_resident(slot, &old.pod, pod);
@@ -113,6 +120,7 @@ impl State {
 
     pub fn remove_pod(&mut self, key: &Key) -> Option<PodRecord> {
         let old = self.pods.remove(key)?;
+        self.gangs.follow(Some(&old), None);
         self.vacate(&old);
         Some(old)
     }

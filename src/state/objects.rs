@@ -9,7 +9,7 @@ use super::State;
 use super::devices::Affected;
 use super::free_volumes::required_node_labels;
 use super::storage::capacity_requirement;
-use crate::model::{Allocation, Key, Kind, Object, StorageCapacity, Str, Volume};
+use crate::model::{Allocation, GangForm, GangId, Key, Kind, Object, StorageCapacity, Str, Volume};
 
 /// Whether one resource version is earlier than another. A version that is not a number is never older.
 fn is_older(incoming: &str, stored: &str) -> bool {
@@ -41,6 +41,12 @@ impl State {
             Kind::DeviceTaintRule => global(self.devices.taint_rules().keys()),
             Kind::ResourceSlice => global(self.devices.slices().keys()),
             Kind::ResourceClaim => self.devices.claims().keys().cloned().collect(),
+            Kind::PriorityClass => global(self.gangs.class_names()),
+            Kind::PodGroup | Kind::CoschedulingPodGroup | Kind::VolcanoPodGroup => {
+                let groups = self.gangs.groups().filter(|group| group.id.form.kind() == Some(kind));
+                groups.map(|group| group.id.key.clone()).collect()
+            }
+            Kind::FinishedPod => self.gangs.finished_keys().cloned().collect(),
         }
     }
 
@@ -79,6 +85,12 @@ impl State {
         }
         match kind {
             Kind::Node | Kind::Pod => false,
+            Kind::PriorityClass => self.gangs.set_class(key.name, given!(PriorityClass).map(|c| c.value)),
+            Kind::PodGroup | Kind::CoschedulingPodGroup | Kind::VolcanoPodGroup => {
+                let group = if let Some(Object::PodGroup(_, inner)) = object { Some(inner) } else { None };
+                GangForm::of(kind).is_some_and(|form| self.gangs.set_group(GangId { form, key }, group))
+            }
+            Kind::FinishedPod => self.gangs.set_finished(key, given!(FinishedPod)),
             Kind::Namespace => {
                 self.matches.set_namespace(key.name, given!(Namespace).map(|n| n.labels.clone()))
             }

@@ -54,8 +54,9 @@ impl Topology {
         self.labelled.remove(slot);
     }
 
+    /// The number of the node's domain, if it has the key.
     #[inline]
-    fn domain(&self, slot: Slot) -> Option<usize> {
+    pub(crate) fn domain(&self, slot: Slot) -> Option<usize> {
         (self.domain_of[slot] as usize).checked_sub(1)
     }
 

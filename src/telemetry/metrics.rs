@@ -350,10 +350,11 @@ impl Metrics {
 
     /// An optional kind that is unserved or forbidden has no watch, so it leaves `berth_watch_up` and its alert.
     pub(crate) fn set_visibility(&self, kind: Kind, visibility: Visibility) {
-        let resource = kind.plural();
+        let resource = kind.label();
         // Removal fails only if there was no such series.
         for (absence, reason) in [(Visibility::Unserved, "unserved"), (Visibility::Forbidden, "forbidden")] {
-            if visibility == absence {
+            // Few clusters have any form of PodGroup, and nothing is wrong with the others.
+            if visibility == absence && !(kind.is_for_gangs() && absence == Visibility::Unserved) {
                 self.unavailable.with_label_values(&[resource, reason]).set(1);
             } else {
                 let _ = self.unavailable.remove_label_values(&[resource, reason]);
@@ -369,7 +370,7 @@ impl Metrics {
     }
 
     pub(crate) fn count_unreadable(&self, kind: Kind) {
-        self.unreadable.with_label_values(&[kind.plural()]).inc();
+        self.unreadable.with_label_values(&[kind.label()]).inc();
     }
 
     pub(crate) fn set_dropped_log_lines(&self, total: usize) {

@@ -11,6 +11,7 @@ mod events;
 mod everyday;
 mod extenders;
 mod faults;
+mod gangs;
 mod leadership;
 mod monitoring;
 mod nominations;

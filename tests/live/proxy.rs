@@ -37,6 +37,10 @@ pub enum Fault {
     Silence,
     /// Turns each `{"garble":"me"}` in a stream into a list.
     Garble,
+    /// Replaces some text in the reply with other text of the same length.
+    Swap(&'static str, &'static str),
+    /// Sends a request for one API group to a custom resource in another. Those take only plain merge patches.
+    Redirect(&'static str, &'static str),
 }
 
 /// `choose` sees each request's path and query.
@@ -50,6 +54,10 @@ pub fn proxy(plane: &Plane, choose: impl Fn(&str) -> Option<Fault> + Send + Sync
         let (client, fault, (mut head, body)) =
             (client.clone(), choose(&request.uri().to_string()), request.into_parts());
         async move {
+            if let Some(Fault::Redirect(from, to)) = fault {
+                head.uri = head.uri.to_string().replacen(from, to, 1).parse().unwrap();
+                head.headers.insert("content-type", "application/merge-patch+json".parse().unwrap());
+            }
             head.uri = format!("https://127.0.0.1:{port}{}", head.uri).parse().unwrap();
             let body = Full::new(body.collect().await.map_err(Error::other)?.to_bytes());
             let forward = async move {
@@ -102,6 +110,10 @@ pub fn proxy(plane: &Plane, choose: impl Fn(&str) -> Option<Fault> + Send + Sync
                         String::from_utf8_lossy(&data).replace(r#"{"garble":"me"}"#, "[1]").into()
                     };
                     body.map_frame(move |frame| frame.map_data(garble)).map_err(Error::other).boxed_unsync()
+                }
+                Some(Fault::Swap(from, to)) => {
+                    let swap = move |data: Bytes| String::from_utf8_lossy(&data).replace(from, to).into();
+                    body.map_frame(move |frame| frame.map_data(swap)).map_err(Error::other).boxed_unsync()
                 }
                 _ => body.map_err(Error::other).boxed_unsync(),
             }))

@@ -59,8 +59,8 @@ fn what_cannot_be_honoured_stops_start_up_by_name() {
         finished.stderr
     };
     insta::assert_snapshot!([
-        refusal(" --feature-gates=ContextualLogging=true,GenericWorkload=true", json!({})),
-        refusal(" --kubernetes-version=1.36 --feature-gates=WorkloadAwarePreemption=true", json!({})),
+        refusal(" --feature-gates=ContextualLogging=true,CoordinatedLeaderElection=true", json!({})),
+        refusal(" --kubernetes-version=1.37 --feature-gates=PodGroupPreemptionPolicy=true", json!({})),
         refusal(" --kubernetes-version=latest", json!({})),
         refusal(" --kubernetes-version=1.36 --emulated-version=kube=1.35", json!({})),
         refusal(" --min-compatibility-version=1.37", json!({})),

@@ -66,7 +66,7 @@ fn a_field_that_is_not_implemented_is_named() {
         .iter()
         .for_each(|object| upsert(&mut engine, object));
     for (rule, named) in [
-        (json!({"spec": {"schedulingGroup": {"podGroupName": "gang"}}}), "uses spec.schedulingGroup, which"),
+        (json!({"spec": {"workloadRef": {"name": "gang"}}}), "uses spec.workloadRef, which"),
         (
             json!({"spec": {"tolerations": [{"key": "a", "operator": "Near", "value": "1"}]}}),
             "a toleration operator",

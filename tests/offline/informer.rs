@@ -94,6 +94,7 @@ impl Run {
         }));
         let (inputs, mut inbox) = tokio::sync::mpsc::channel(8);
         let informer = Informer {
+            cues: Arc::new(kube_berth::cluster::Cues::new(kube_berth::model::GangForm::ALL.into())),
             api: Arc::new(Api::over(transport, "model".into())),
             inputs,
             raw: Arc::default(),
@@ -136,8 +137,10 @@ fn error_event(code: u16) -> Answer {
 async fn a_quiet_cluster_is_listed_once_and_never_interrupted() {
     let run = Run::start(|_, _| Answer::Usual);
     sleep(10 * MINUTE).await;
-    assert_eq!(run.count("limit=500"), Kind::ALL.len());
-    assert!(Kind::ALL.iter().all(|kind| run.reports(*kind) == [(0, Visibility::Current)]));
+    assert_eq!(run.count("limit=500"), Kind::ALL.len() - 1);
+    // Finished pods are not watched until there is a gang.
+    let mut watched = Kind::ALL.iter().filter(|kind| **kind != Kind::FinishedPod);
+    assert!(watched.all(|kind| run.reports(*kind) == [(0, Visibility::Current)]));
     assert_eq!(run.health.reason_to_step_down(), None);
 }
 
@@ -218,7 +221,7 @@ async fn a_watch_that_is_ahead_of_the_server_makes_every_kind_list_again() {
         if url.contains("/nodes?limit=500") && now.is_zero() { list(900, "") } else { Answer::Usual }
     });
     sleep(5 * MINUTE).await;
-    assert_eq!(run.count("limit=500"), 2 * Kind::ALL.len());
+    assert_eq!(run.count("limit=500"), 2 * (Kind::ALL.len() - 1));
     let reports = run.reports(Kind::Pod);
     assert!(
         matches!(reports[..], [_, (..=50, Visibility::Interrupted), (_, Visibility::Current)]),

@@ -3,6 +3,7 @@
 
 pub mod client;
 pub mod devices;
+pub mod gangs;
 pub mod http;
 pub mod objects;
 pub mod plane;

@@ -9,6 +9,15 @@ replicas: 2
 schedulerName: kube-berth
 # The body of a KubeSchedulerConfiguration. If it has profiles, one must be named schedulerName.
 config: {}
+gangs:
+  # Further scheduler names, for operators that force one: [volcano, scheduler-plugins-scheduler].
+  answerTo: []
+  # The keys of the node labels that describe the network, widest first.
+  topologyLevels: []
+  # Minimal PodGroup CRDs, for a cluster that has neither project installed. Uninstalling keeps them.
+  installCRDs:
+    coscheduling: false
+    volcano: false
 extraArgs: []
 # The container's environment, as in a pod's spec. Behind a proxy, set HTTPS_PROXY and NO_PROXY here.
 env: []

@@ -24,12 +24,12 @@ pub use flags::Flags;
 use super::logging::Log;
 use super::{Common, Persona, path};
 use crate::cluster::{
-    Api, Complaints, Driver, Elector, Extenders, Fence, Informer, Input, Pace, ReleaseFollower, Source,
+    Api, Complaints, Cues, Driver, Elector, Extenders, Fence, Informer, Input, Pace, ReleaseFollower, Source,
     Writer, clock,
 };
 use crate::config::Config;
 use crate::engine::{Engine, Options};
-use crate::model::{Release, printable};
+use crate::model::{GangForm, Release, printable};
 use crate::state::State;
 use crate::telemetry::{Health, Metrics, Thread};
 use election::Candidacy;
@@ -207,6 +207,7 @@ impl Scheduler {
             api: Arc::new(reads),
             inputs: inputs.clone(),
             raw: Arc::clone(&extenders.raw),
+            cues: Arc::new(Cues::new(self.gang_forms())),
             health: Arc::clone(&self.health),
             metrics: Arc::clone(&self.metrics),
             complaints: Arc::clone(&self.complaints),
@@ -222,6 +223,17 @@ impl Scheduler {
             vital.end(candidacy.run(after_draining).await);
         });
         Ok(Running { inputs, writer, drained })
+    }
+
+    /// The forms of gang that some profile has, or would have on a later release.
+    fn gang_forms(&self) -> Vec<GangForm> {
+        let mut features = self.options.features.clone();
+        features.set_release(Release::NEWEST);
+        let profiles = &self.config.profiles;
+        let is_on = |form: &GangForm| {
+            profiles.iter().any(|profile| profile.has_gangs(*form, &features, self.options.gang_default))
+        };
+        GangForm::ALL.into_iter().filter(is_on).collect()
     }
 
     async fn start_writer(&self, inputs: mpsc::Sender<Input>, extenders: Extenders) -> Result<Arc<Writer>> {

@@ -1,5 +1,6 @@
 //! Keeps the engine's view of the cluster current: every kind of object, and the server's release.
 
+mod cues;
 mod decode;
 mod raw;
 mod reflector;
@@ -15,6 +16,7 @@ use super::retry::Backoff;
 use super::{Api, Complaints, Input, discovery};
 use crate::model::{Kind, Release, Visibility};
 use crate::telemetry::{Health, Metrics};
+pub use cues::Cues;
 pub use raw::RawObjects;
 use reflector::Reflector;
 
@@ -27,6 +29,7 @@ pub struct Informer {
     pub api: Arc<Api>,
     pub inputs: mpsc::Sender<Input>,
     pub raw: Arc<RawObjects>,
+    pub cues: Arc<Cues>,
     pub health: Arc<Health>,
     pub metrics: Arc<Metrics>,
     pub complaints: Arc<Complaints>,
@@ -80,6 +83,9 @@ impl Informer {
     }
 
     async fn send(&self, input: Input) {
+        if let Input::Changes(changes) = &input {
+            self.give_cues(changes).await;
+        }
         // The engine stops only when the process does.
         let _ = self.inputs.send(input).await;
     }

@@ -21,7 +21,7 @@ use crate::cluster::discovery::{self, Served};
 use crate::cluster::listing::{PAGE_SIZE, Pager, newest_version};
 use crate::cluster::retry::Backoff;
 use crate::cluster::{ApiError, Input};
-use crate::model::{Change, Key, Kind, Set, Visibility, printable};
+use crate::model::{Change, GangForm, Key, Kind, Set, Visibility, printable};
 
 /// The server ends each watch after this many seconds, so one that has silently died is soon noticed.
 const WATCH_SECONDS: std::ops::Range<u64> = 30..45;
@@ -95,6 +95,14 @@ impl Reflector {
     }
 
     pub async fn run(mut self) {
+        if !self.informer.cues.needs(self.kind) {
+            self.informer.send(Input::Visibility(self.kind, Visibility::Unserved)).await;
+            return std::future::pending().await;
+        }
+        if self.kind == Kind::FinishedPod {
+            self.informer.send(Input::Visibility(self.kind, Visibility::Interrupted)).await;
+            self.informer.cues.await_first_member().await;
+        }
         let mut restores = self.restores.subscribe();
         let mut phase = Phase::Discover;
         loop {
@@ -126,7 +134,7 @@ impl Reflector {
             Ok(Served::Not(lacking)) => return self.do_without(Visibility::Unserved, &lacking).await,
             Err(error) => return self.fail(&error, Phase::Discover).await,
         }
-        let pager = Pager::new(self.api_version, self.kind.plural());
+        let pager = Pager::new(self.api_version, self.kind);
         Phase::List(Listing { pager, seen: Set::default(), started: Instant::now() })
     }
 
@@ -283,7 +291,7 @@ impl Reflector {
             }
         }
         self.interrupt().await;
-        self.informer.complaints.report(&format!("watch {}", self.kind.plural()), error);
+        self.informer.complaints.report(&format!("watch {}", self.kind.label()), error);
         self.backoff.wait(error).await;
         next
     }
@@ -297,7 +305,15 @@ impl Reflector {
         }
         // What was known of the kind would only grow more wrong.
         self.retain(Set::default()).await;
-        tokio::time::sleep(self.recheck_delay).await;
+        tokio::time::sleep(FIRST_RECHECK).await;
+        let rest = self.recheck_delay.saturating_sub(FIRST_RECHECK);
+        if visibility == Visibility::Unserved && GangForm::of(self.kind).is_some() {
+            if self.informer.cues.await_member(self.kind, rest).await {
+                self.visibility = Some(Visibility::Interrupted);
+            }
+        } else {
+            tokio::time::sleep(rest).await;
+        }
         self.recheck_delay = (self.recheck_delay * 2).min(LONGEST_RECHECK);
         Phase::Discover
     }
@@ -305,7 +321,11 @@ impl Reflector {
     fn announce_absence(&self, visibility: Visibility, detail: &str) {
         let detail = printable(detail);
         if visibility == Visibility::Forbidden {
-            tracing::warn!("scheduling goes on without {}: {detail}", self.kind.plural());
+            tracing::warn!("scheduling goes on without {}: {detail}", self.kind.label());
+            return;
+        }
+        // Few clusters have any form of PodGroup. A pod that names a missing one gets an Event of its own.
+        if self.kind.is_for_gangs() {
             return;
         }
         // The kinds of one API come and go together, so one line serves for all.
@@ -340,7 +360,7 @@ impl Reflector {
         informer.metrics.set_visibility(kind, visibility);
         if visibility == Visibility::Current {
             if matches!(self.visibility, Some(Visibility::Unserved | Visibility::Forbidden)) {
-                tracing::info!("watching {} at {}", kind.plural(), self.api_version);
+                tracing::info!("watching {} at {}", kind.label(), self.api_version);
             }
             self.furthest_page = 1;
             self.has_been_current = true;

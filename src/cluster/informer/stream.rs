@@ -75,7 +75,7 @@ impl Stream {
             "{}?watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={}{}",
             collection(api_version, "", kind.plural()),
             escape(version),
-            selector_for(kind.plural()),
+            selector_for(kind),
         );
         // The server's clock may run a little faster than ours.
         let due_to_end = Instant::now() + Duration::from_secs(seconds).mul_f64(0.95);

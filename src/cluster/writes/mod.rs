@@ -8,6 +8,7 @@
 //! | [`claims`] | Volumes and claims, in the order that [`turns`] keeps | The window, or [`MAX_REMOVALS`] to undo |
 //! | [`evictor`] | The marking and deletion of victims | [`MAX_REMOVALS`] |
 //! | [`statuses`] | Conditions and nominations | One entry for each pod |
+//! | [`groups`] | The status of PodGroups | One entry for each group |
 //! | [`events`] | Events | A backlog that drops when it is full |
 //!
 //! All but Events go through [`delivery`], which decides when to retry and what a lost reply means. Bindings go
@@ -18,6 +19,7 @@ mod claims;
 mod delivery;
 mod events;
 mod evictor;
+mod groups;
 mod pace;
 mod recalls;
 mod statuses;
@@ -35,6 +37,7 @@ use crate::engine::{Action, Outcome};
 use crate::model::{Kind, Object, Pod, Str, printable};
 use crate::telemetry::Metrics;
 use events::{Events, Note};
+use groups::Groups;
 pub use pace::Pace;
 use recalls::Recalls;
 use statuses::Statuses;
@@ -60,6 +63,7 @@ pub struct Writer {
     removals: Semaphore,
     events: Events,
     statuses: Statuses,
+    groups: Groups,
 }
 
 /// The API's MicroTime, which needs exactly six decimals.
@@ -94,6 +98,7 @@ impl Writer {
             extenders,
             events: Events::new(&metrics, &profiles),
             statuses: Statuses::new(&metrics),
+            groups: Groups::default(),
             metrics,
             complaints,
             removals: Semaphore::new(MAX_REMOVALS),
@@ -104,7 +109,7 @@ impl Writer {
     pub async fn run(self: Arc<Self>) {
         // Without a connection to share, each of the first binds would make its own.
         let connect = async { drop(self.api.get_bytes("/version").await) };
-        tokio::join!(connect, self.write_events(), self.write_statuses());
+        tokio::join!(connect, self.write_events(), self.write_statuses(), self.write_groups());
     }
 
     /// Whether no write is waiting or under way.
@@ -112,6 +117,7 @@ impl Writer {
         self.window.is_idle()
             && self.events.is_idle()
             && self.statuses.is_idle()
+            && self.groups.is_idle()
             && self.removals.available_permits() == MAX_REMOVALS
     }
 
@@ -204,6 +210,10 @@ impl Writer {
             Action::Failed { pod, profile, message } => {
                 tracing::debug!(pod = %pod.key, "not scheduled: {}", printable(&message));
                 self.events.record(&pod, profile, Note::Failed(message));
+            }
+            Action::SetGroupStatus { group, status } => self.groups.set(group, status),
+            Action::Ungrouped { pod, profile, message } => {
+                self.events.record(&pod, profile, Note::Ungrouped(message))
             }
             Action::Overcommitted { pod, profile, node, resource } => {
                 self.warn_of_overcommit(&pod, profile, &node, &resource);

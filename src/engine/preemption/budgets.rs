@@ -7,10 +7,10 @@ use crate::model::{Budget, Key, Map, Pod, Release};
 use crate::state::State;
 
 /// For each of some pods in turn, the budget that evicting it would overdraw, if any.
-pub(super) type Overdrafts<'a> = SmallVec<[Option<&'a Budget>; 32]>;
+pub(in crate::engine) type Overdrafts<'a> = SmallVec<[Option<&'a Budget>; 32]>;
 
 /// The disruption budgets, as one attempt sees them.
-pub(super) struct Budgets<'a> {
+pub(in crate::engine) struct Budgets<'a> {
     state: &'a State,
     /// Budgets are never violated, and are read as the Eviction API reads them. Otherwise they only steer the
     /// choice, and are read as kube-scheduler reads them.
@@ -51,6 +51,21 @@ impl<'a> Budgets<'a> {
         overdrafts
     }
 
+    /// Whether evicting the pod would draw on any budget.
+    pub fn cover(&self, pod: &Pod) -> bool {
+        !self.charged_for(pod).is_empty()
+    }
+
+    /// Charges the pod to its budgets for the rest of the attempt. Returns whether it has any.
+    pub fn spend(&mut self, pod: &Pod) -> bool {
+        let budgets = self.charged_for(pod);
+        for budget in &budgets {
+            let left = self.allowance(budget) - 1;
+            self.allowances.insert(&budget.key, left);
+        }
+        !budgets.is_empty()
+    }
+
     /// The budgets that evicting the pod would draw on.
     fn charged_for(&self, pod: &Pod) -> SmallVec<[&'a Budget; 2]> {
         let is_exempt = if self.is_strict {
@@ -75,10 +90,7 @@ impl<'a> Budgets<'a> {
     }
 
     fn allowance(&mut self, budget: &'a Budget) -> i64 {
-        if self.is_strict {
-            *self.allowances.entry(&budget.key).or_insert_with(|| self.state.allowance(budget))
-        } else {
-            budget.disruptions_allowed
-        }
+        let count = || if self.is_strict { self.state.allowance(budget) } else { budget.disruptions_allowed };
+        *self.allowances.entry(&budget.key).or_insert_with(count)
     }
 }

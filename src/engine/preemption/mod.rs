@@ -5,12 +5,14 @@
 //! order until one does no more harm than the next node's bound.
 
 mod budgets;
+mod costs;
 mod ranking;
 mod victims;
 
 use std::borrow::Cow;
 use std::sync::Arc;
 
+pub(super) use costs::Costs;
 pub(super) use ranking::Rankings;
 
 use super::diagnosis::{histogram, unavailable};
@@ -22,7 +24,6 @@ use crate::plugins::eviction_policy::Harm;
 use crate::plugins::node_resources::Needs;
 use crate::plugins::{Filters, Plugin, PluginSet, Reads, Reasons};
 use crate::state::{NodeSet, Resident, Slot};
-use budgets::Budgets;
 use ranking::{Ranking, Shape};
 
 /// How many of the best candidates an extender is offered.
@@ -35,6 +36,15 @@ pub struct Candidate {
     /// Most important first, and never empty.
     pub victims: Vec<Arc<Pod>>,
     pub harm: Harm,
+}
+
+impl Candidate {
+    /// The harm already counts the gangs that the victims bring down. Their members are listed only now, since
+    /// there may be thousands for each node that was considered.
+    fn choose(mut self, costs: &mut Costs<'_>) -> Preemption {
+        self.victims = costs.with_their_gangs(&self.victims);
+        Preemption::Chosen(self)
+    }
 }
 
 /// What came of looking for victims.
@@ -109,11 +119,11 @@ impl<'a> Preemptor<'a> {
         if self.is_waiting_for_victims(resolvable) {
             return Preemption::Ineligible("not eligible due to a terminating pod on the nominated node.");
         }
-        let mut budgets = Budgets::new(cycle.state, self.options);
+        let mut costs = Costs::new(cycle.state, self.options, cycle.policy);
         if let Some(advice) = self.case.advice().and_then(|advice| advice.victims.as_ref()) {
-            let approved = advice.iter().filter_map(|advice| self.verify(advice, &mut budgets));
+            let approved = advice.iter().filter_map(|advice| self.verify(advice, &mut costs));
             return match approved.min_by_key(|candidate| candidate.harm) {
-                Some(candidate) => Preemption::Chosen(candidate),
+                Some(candidate) => candidate.choose(&mut costs),
                 None => Preemption::Impossible(
                     "no candidate node for preemption".into(),
                     PluginSet::only(Plugin::Extender),
@@ -127,16 +137,16 @@ impl<'a> Preemptor<'a> {
         let ranking = self.shape().map_or(&mut fresh, |shape| rankings.of(shape));
         self.update(ranking, resolvable);
         let wanted = if self.asks_extenders { EXTENDER_CANDIDATES } else { 1 };
-        let mut best = self.best_candidates(ranking, wanted, &mut budgets);
+        let mut best = self.best_candidates(ranking, wanted, &mut costs);
         if best.is_empty() {
             for slot in std::mem::take(&mut ranking.hopeless).iter() {
-                if let Err(miss) = self.try_node(slot, &mut budgets) {
+                if let Err(miss) = self.try_node(slot, &mut costs) {
                     ranking.add_miss(slot, miss);
                 }
             }
             return self.impossible(resolvable, ranking);
         }
-        if self.asks_extenders { Preemption::Ask(best) } else { Preemption::Chosen(best.remove(0)) }
+        if self.asks_extenders { Preemption::Ask(best) } else { best.remove(0).choose(&mut costs) }
     }
 
     /// The pods on the node that this one may evict, most important first.
@@ -200,12 +210,7 @@ impl<'a> Preemptor<'a> {
 
     /// The `wanted` candidates of least harm, best first. Among equals the lowest slot wins, so the answer does not
     /// depend on what the ranking knew beforehand.
-    fn best_candidates(
-        &self,
-        ranking: &mut Ranking,
-        wanted: usize,
-        budgets: &mut Budgets<'a>,
-    ) -> Vec<Candidate> {
+    fn best_candidates(&self, ranking: &mut Ranking, wanted: usize, costs: &mut Costs<'a>) -> Vec<Candidate> {
         let mut tried = Vec::new();
         let mut best: Vec<(ranking::Estimate, Candidate)> = Vec::new();
         while let Some(least) = ranking.pop() {
@@ -213,10 +218,12 @@ impl<'a> Preemptor<'a> {
                 ranking.push(least);
                 break;
             }
-            match self.try_node(least.slot, budgets) {
+            match self.try_node(least.slot, costs) {
                 Ok(candidate) => {
                     let exact = ranking.estimate(candidate.harm, least.slot);
-                    tried.push(exact);
+                    // What a gang's member costs depends on other nodes, so only the bound can be remembered.
+                    let has_gangs = self.evictable(least.slot).iter().any(|other| other.pod.gang.is_some());
+                    tried.push(if has_gangs { least } else { exact });
                     best.insert(best.partition_point(|(other, _)| *other < exact), (exact, candidate));
                     best.truncate(wanted);
                 }

@@ -11,12 +11,24 @@ use crate::engine::status::Reported;
 use crate::model::Pod;
 use crate::plugins::PluginSet;
 
+/// Where a pod's gang puts it among the pods of its priority.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::engine) enum Rank {
+    /// Its gang has begun, and is below its minimum.
+    Begun,
+    Ordinary,
+    /// Its gang has its minimum without it.
+    Surplus,
+}
+
 /// One of our pods, from its arrival until the watch shows it bound or gone.
 pub(in crate::engine) struct Entry {
     pub pod: Arc<Pod>,
     pub profile: usize,
     /// Only [`Queue::move_to`](super::Queue::move_to) changes it, because the queue's indexes must follow.
     pub stage: Stage,
+    /// Only [`Queue::set_rank`](super::Queue::set_rank) changes it.
+    pub rank: Rank,
     pub attempts: u32,
     pub first_attempt_at: Duration,
     /// The plugins that rejected it last time. Only a change that concerns one of them wakes it.
@@ -46,7 +58,7 @@ pub(in crate::engine) struct Entry {
     pub(super) backoff_end: Duration,
     pub(super) rejections: u32,
     /// Consecutive errors.
-    pub(super) errors: u32,
+    pub errors: u32,
 }
 
 impl Entry {
@@ -55,6 +67,7 @@ impl Entry {
             pod,
             profile,
             stage: Stage::Trying,
+            rank: Rank::Ordinary,
             attempts: 0,
             first_attempt_at: Duration::ZERO,
             rejected_by: PluginSet::default(),
@@ -76,10 +89,18 @@ impl Entry {
         }
     }
 
-    /// Its place in line. A pod's priority cannot change, and the rest changes only while it is out of line.
+    /// Whether nothing has been decided about it yet, or begun to be.
+    pub fn is_untried(&self) -> bool {
+        self.rejections == 0 && self.errors == 0 && self.slices == 0 && self.advice.is_none()
+    }
+
+    /// Its place in line. What decides that changes only while it is out of line.
     pub(super) fn order(&self) -> Order {
         let precedence = match self.stage {
+            Stage::Cleared => Precedence::Cleared,
+            _ if self.rank == Rank::Begun => Precedence::Begun,
             _ if self.is_nominated => Precedence::Nominated,
+            _ if self.rank == Rank::Surplus => Precedence::Surplus,
             Stage::Woken => Precedence::Woken,
             _ => Precedence::Active,
         };

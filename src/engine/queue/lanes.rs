@@ -28,10 +28,16 @@ pub(super) struct Order {
 /// Who goes first among pods of one priority.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Precedence {
+    /// It has its node, and only its binding is left to send.
+    Cleared,
+    /// Part of its gang is running, and holds room that is useless without the rest.
+    Begun,
     /// A nominee takes only the room that is held for it, and until it does, other attempts cost more.
     Nominated,
     Active,
     Woken,
+    /// Its gang runs without it, so every other gang gets its minimum first.
+    Surplus,
 }
 
 /// Whether a woken pod whose backoff has not ended goes before an active pod of lower priority.

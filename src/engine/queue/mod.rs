@@ -4,6 +4,7 @@
 //! [`Queue::move_to`] keeps them in step.
 
 mod entry;
+mod gangs;
 mod lanes;
 mod parked;
 mod ration;
@@ -13,12 +14,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(super) use entry::Entry;
+pub(super) use entry::{Entry, Rank};
 pub use lanes::CALLS_PER_EXTENDER;
 pub(super) use lanes::{Errand, ExtenderSet};
 pub use stage::QueueName;
 pub(super) use stage::Stage;
 
+use super::Placement;
 use crate::config::Document;
 use crate::model::{Key, Map, Pod};
 use crate::plugins::{Plugin, PluginSet};
@@ -48,6 +50,8 @@ pub struct Queue {
     /// The pods that become active when their backoff ends, by that moment and their turn.
     timers: BTreeMap<(Duration, u64), Key>,
     parked: Parked,
+    /// The placements of the pods in [`Stage::Cleared`].
+    cleared: Map<Key, Placement>,
     ration: Ration,
     sizes: [usize; 4],
     arrivals: BTreeMap<(QueueName, &'static str), u64>,
@@ -69,6 +73,7 @@ impl Queue {
             pods_before_slice: 0,
             timers: BTreeMap::new(),
             parked: Parked::default(),
+            cleared: Map::default(),
             ration: Ration::default(),
             sizes: [0; 4],
             arrivals: BTreeMap::new(),
@@ -145,6 +150,7 @@ impl Queue {
         self.take_out(key, Stage::Trying);
         if let Some(entry) = self.entries.remove(key) {
             self.lanes[entry.lane].forget_call(key);
+            self.take_cleared(key);
         }
     }
 
@@ -159,7 +165,7 @@ impl Queue {
         let lane = &mut self.lanes[entry.lane];
         let timer = (entry.backoff_end, entry.turn);
         match entry.stage {
-            Stage::Active => _ = lane.active.remove(&entry.order()),
+            Stage::Active | Stage::Cleared => _ = lane.active.remove(&entry.order()),
             Stage::Woken => {
                 lane.woken.remove(&entry.order());
                 self.timers.remove(&timer);
@@ -171,7 +177,7 @@ impl Queue {
                 self.timers.remove(&timer);
             }
             Stage::Gated | Stage::Trying | Stage::Consulting | Stage::Evicting => {}
-            Stage::Preparing | Stage::Binding | Stage::Bound => {}
+            Stage::Gathering | Stage::Following | Stage::Preparing | Stage::Binding | Stage::Bound => {}
         }
         if let Some(queue) = entry.stage.queue() {
             self.sizes[queue as usize] -= 1;
@@ -179,7 +185,7 @@ impl Queue {
         entry.stage = stage;
         self.placed_after_sweep += u64::from(entry.was_swept && stage == Stage::Binding);
         match stage {
-            Stage::Active => _ = lane.active.insert(entry.order(), key.clone()),
+            Stage::Active | Stage::Cleared => _ = lane.active.insert(entry.order(), key.clone()),
             Stage::Woken => {
                 lane.woken.insert(entry.order(), key.clone());
                 self.timers.insert(timer, key.clone());
@@ -188,7 +194,7 @@ impl Queue {
             Stage::Searching => _ = self.searching.insert(entry.order(), key.clone()),
             Stage::Parked(group) => self.parked.insert(group, entry),
             Stage::Gated | Stage::Trying | Stage::Consulting | Stage::Evicting => {}
-            Stage::Preparing | Stage::Binding | Stage::Bound => {}
+            Stage::Gathering | Stage::Following | Stage::Preparing | Stage::Binding | Stage::Bound => {}
         }
         if let Some(queue) = stage.queue() {
             self.sizes[queue as usize] += 1;
@@ -223,7 +229,7 @@ impl Queue {
                 self.pods_before_slice = self.pods_before_slice.saturating_sub(1);
             }
             self.take_out(&key, Stage::Trying);
-            if stage == Stage::Searching || !self.has_searching_sibling(&pod) {
+            if matches!(stage, Stage::Searching | Stage::Cleared) || !self.has_searching_sibling(&pod) {
                 return Some((pod, profile));
             }
             self.join_searching(&key);
@@ -334,9 +340,9 @@ impl Queue {
         self.move_to(key, stage, cause);
     }
 
-    /// Requeues the pod if it is parked.
+    /// Requeues the pod if it is parked, or follows a member of its gang that is.
     pub(super) fn wake_pod(&mut self, key: &Key, cause: &'static str, now: Duration) {
-        if self.get(key).is_some_and(|entry| matches!(entry.stage, Stage::Parked(_))) {
+        if self.get(key).is_some_and(|entry| matches!(entry.stage, Stage::Parked(_) | Stage::Following)) {
             self.requeue(key, cause, now);
         }
     }

@@ -20,6 +20,8 @@ pub enum QueueName {
 ///            ├──── Backoff    ▼
 ///            └───────────── Woken
 /// ```
+///
+/// The members of a gang also have `Gathering` and `Following` beside `Parked`, and `Cleared` before `Binding`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(in crate::engine) enum Stage {
     /// A scheduling gate or a missing claim forbids any attempt.
@@ -36,12 +38,18 @@ pub(in crate::engine) enum Stage {
     Evicting,
     /// It fitted nowhere, and waits for a change that could help. The number names its group of similar pods.
     Parked(u64),
-    /// Such a change has come, but its backoff has not ended. It may be tried early all the same.
+    /// Its gang lacks its PodGroup or some members, or is malformed. Only a change to the gang can help.
+    Gathering,
+    /// Its gang is waiting, and other members stand for it in the queue.
+    Following,
+    /// A change that could help has come, but its backoff has not ended. It may be tried early all the same.
     Woken,
     /// Its attempt met an error, so it waits for the whole of its backoff.
     Backoff,
     /// It counts on a node while its claims are written and its volumes provisioned.
     Preparing,
+    /// It counts on a node, its whole gang is ready, and it waits in line for room to send its Binding.
+    Cleared,
     /// It counts on a node while its Binding is sent.
     Binding,
     /// The API server shows it as bound or gone, and the watch has yet to.
@@ -54,9 +62,9 @@ impl Stage {
         match self {
             Self::Active | Self::Searching => Some(QueueName::Active),
             Self::Woken | Self::Backoff => Some(QueueName::Backoff),
-            Self::Parked(_) => Some(QueueName::Unschedulable),
-            Self::Gated | Self::Consulting | Self::Evicting => Some(QueueName::Gated),
-            Self::Trying | Self::Preparing | Self::Binding | Self::Bound => None,
+            Self::Parked(_) | Self::Following => Some(QueueName::Unschedulable),
+            Self::Gated | Self::Gathering | Self::Consulting | Self::Evicting => Some(QueueName::Gated),
+            Self::Trying | Self::Preparing | Self::Cleared | Self::Binding | Self::Bound => None,
         }
     }
 
@@ -65,8 +73,9 @@ impl Stage {
         match self {
             Self::Active | Self::Trying | Self::Searching => true,
             Self::Parked(_) | Self::Woken | Self::Backoff => true,
+            Self::Gathering | Self::Following => true,
             Self::Gated | Self::Consulting | Self::Evicting => false,
-            Self::Preparing | Self::Binding | Self::Bound => false,
+            Self::Preparing | Self::Cleared | Self::Binding | Self::Bound => false,
         }
     }
 }

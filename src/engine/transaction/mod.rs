@@ -15,11 +15,11 @@ use smallvec::SmallVec;
 pub use commit::CommitError;
 pub(super) use step::Rejection;
 
-use super::judge::{Case, Counsel};
+use super::judge::{Case, Choice, Counsel};
 use super::{Engine, Placement, Verdict};
 use crate::model::{Key, Pod, Str};
 use crate::plugins::{Filters, Plugin, Point, dynamic_resources, volume_binding};
-use crate::state::{LogCheckpoints, NodeSet, State};
+use crate::state::{LogCheckpoints, NodeSet, Slot, State};
 use step::{Evicted, Nominated, Placed, Step};
 
 /// After this many steps the change logs are copied, so that a rollback can rewind them. Otherwise the steps and
@@ -101,6 +101,15 @@ impl Transaction<'_> {
         verdict
     }
 
+    /// Like [`place`](Self::place), but it asks no extender, and does not say why the pod fits nowhere.
+    pub(super) fn try_place(&mut self, pod: &Arc<Pod>, within: &NodeSet, choice: Choice) -> Option<Slot> {
+        let engine = &mut *self.engine;
+        let profile = engine.profile_of(pod).unwrap_or(0);
+        let slot = engine.judge.pick(&mut engine.state, profile, pod, within, choice)?;
+        let node = engine.state.nodes.name(slot).clone();
+        self.place_on(pod, node).ok().map(|()| slot)
+    }
+
     /// Puts the pod on a node that the judge has just chosen for it.
     pub(super) fn place_on(&mut self, pod: &Arc<Pod>, node: Str) -> Result<(), String> {
         let engine = &mut *self.engine;
@@ -136,7 +145,10 @@ impl Transaction<'_> {
     /// having changed nothing, if it is on no node or this transaction put it there.
     pub fn evict(&mut self, victim: &Key, preemptor: &Arc<Pod>) -> bool {
         let is_victim = |placed: &Placed| placed.placement.pod.key == *victim;
-        if self.steps.iter().any(|step| matches!(step, Step::Placed(placed) if is_victim(placed))) {
+        let is_assumed = self.state().pods().get(victim).is_some_and(|record| record.is_assumed());
+        if is_assumed
+            && self.steps.iter().any(|step| matches!(step, Step::Placed(placed) if is_victim(placed)))
+        {
             return false;
         }
         self.checkpoint_if_due();

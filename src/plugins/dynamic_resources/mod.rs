@@ -20,7 +20,7 @@ use std::sync::Arc;
 pub use cache::Cache;
 pub(super) use census::{DeviceCount, count_devices};
 pub(super) use declaration::PLUGIN;
-pub(super) use extended::backing_class;
+pub(crate) use extended::backing_class;
 pub use extended::{ClaimCreation, RequestMapping};
 pub use result::DevicePlan;
 

@@ -42,6 +42,18 @@ impl Harm {
         }
     }
 
+    /// The harm of two sets of victims together.
+    pub(crate) fn plus(self, other: Self) -> Self {
+        let (top_priority, start) = (self.top_priority, self.start).max((other.top_priority, other.start));
+        Self {
+            violations: self.violations + other.violations,
+            top_priority,
+            priority_sum: self.priority_sum.saturating_add(other.priority_sum),
+            victims: self.victims + other.victims,
+            start,
+        }
+    }
+
     /// A priority, shifted so that no victim lessens a sum.
     fn weight(priority: i32) -> i64 {
         i64::from(priority) - i64::from(i32::MIN)
@@ -57,6 +69,7 @@ pub trait EvictionPolicy: std::fmt::Debug + Send + Sync {
     fn may_evict(&self, preemptor: &Pod, other: &Pod) -> bool;
 
     /// The pods, on any node, that must be evicted if the victim is. The answer may include the victim.
+    /// Gangs go together under every policy, so they need not be named here.
     fn unit_of(&self, _state: &State, _victim: &Pod) -> Vec<Arc<Pod>> {
         Vec::new()
     }

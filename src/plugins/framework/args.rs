@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use crate::model::{NodeAffinity, SpreadSpec, Str, is_extended};
+use crate::plugins::GangArgs;
 
 /// The `pluginConfig` of one profile, with every default filled in.
 #[derive(Clone, Debug, Default)]
@@ -28,6 +29,7 @@ pub struct PluginArgs {
     pub storage_shape: Curve,
     /// How long a device may take to meet its binding conditions.
     pub device_binding_timeout: Duration,
+    pub gangs: GangArgs,
 }
 
 /// The settings of NodeResourcesFit.

@@ -2,10 +2,13 @@
 
 use std::cell::Cell;
 
-use super::{Cycle, Point, Reasons, Shortlist, Sieve, Trial};
+use super::{Cycle, Eviction, Point, Reason, Reasons, Shortlist, Sieve, Trial};
 use crate::model::Pod;
 use crate::plugins::Plugin;
 use crate::state::{Nodes, Slot};
+
+const DEVICES_HELD: Reason =
+    Reason::Fixed("node(s) had their devices held for a pod group", Eviction::CannotHelp);
 
 /// One plugin's rule, made ready for one pod.
 ///
@@ -134,13 +137,24 @@ impl<'a> Filters<'a> {
             return;
         }
         for slot in nominations.nodes().and(&sieve.alive).iter() {
-            if self.rivals(slot).next().is_some()
+            if self.may_take_gangs_devices(slot) {
+                sieve.hand_to(Plugin::DefaultPreemption);
+                sieve.reject_node(slot, DEVICES_HELD.into());
+            } else if self.rivals(slot).next().is_some()
                 && let Some((plugin, reasons)) = self.trial(slot).verdict()
             {
                 sieve.hand_to(plugin);
                 sieve.reject_node(slot, reasons);
             }
         }
+    }
+
+    /// A nomination reserves no device. A gang's victims free theirs one by one, and if other pods took those, the
+    /// gang would have evicted in vain. So pods that need devices are kept off the node altogether.
+    fn may_take_gangs_devices(&self, slot: Slot) -> bool {
+        let may_have_devices = |pod: &Pod| !pod.device_claims.is_empty() || pod.extended_requests.is_some();
+        self.iter().any(|(plugin, _)| plugin == Plugin::DynamicResources)
+            && self.rivals(slot).any(|rival| rival.gang.is_some() && may_have_devices(rival))
     }
 
     /// The other pods that are nominated for the node, and that this one must leave room for because it may not

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::books::Provenance;
 use super::creation::decode;
 use super::{Cluster, Member};
-use crate::model::{Key, Map, Pod, Str};
+use crate::model::{FinishedPod, Key, Map, Object, Pod, Str};
 use crate::simulate::admission::Fault;
 use crate::simulate::controllers::Adoption;
 use crate::simulate::facts::PodFacts;
@@ -164,6 +164,9 @@ impl Cluster {
         provenance: Provenance,
         adoption: &mut Adoption,
     ) {
+        if let Some(member) = FinishedPod::of(&pod).filter(|_| pod.is_finished) {
+            self.add(Object::FinishedPod(Arc::new(member)));
+        }
         if pod.is_finished || (pod.is_terminating && pod.node_name.is_none()) {
             return;
         }

@@ -1,4 +1,5 @@
 {{- $name := .Release.Name -}}
+{{- $config := include "kube-berth.config" . | fromYaml -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -11,7 +12,7 @@ spec:
   template:
     metadata:
       labels: {app.kubernetes.io/name: {{ $name }}}
-      {{- with .Values.config }}
+      {{- with $config }}
       annotations:
         checksum/config: {{ toYaml . | sha256sum | quote }}
       {{- end }}
@@ -48,7 +49,7 @@ spec:
             - --scheduler-name={{ .Values.schedulerName }}
             - --leader-elect=true
             - --leader-elect-resource-name={{ .Values.schedulerName }}
-            {{- if .Values.config }}
+            {{- if $config }}
             - --config=/etc/kube-berth/config.yaml
             {{- end }}
             {{- range .Values.extraArgs }}
@@ -71,7 +72,7 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
-      {{- if .Values.config }}
+      {{- if $config }}
           volumeMounts:
             - {name: config, mountPath: /etc/kube-berth, readOnly: true}
       volumes:
@@ -87,7 +88,7 @@ data:
   config.yaml: |
     apiVersion: kubescheduler.config.k8s.io/v1
     kind: KubeSchedulerConfiguration
-    {{- omit .Values.config "apiVersion" "kind" | toYaml | nindent 4 }}
+    {{- omit $config "apiVersion" "kind" | toYaml | nindent 4 }}
       {{- end }}
 ---
 apiVersion: policy/v1

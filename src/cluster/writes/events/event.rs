@@ -31,6 +31,8 @@ pub enum Note {
     Displaced { by: Arc<Pod>, node: Str },
     /// Its node has been given more than it has.
     Overcommitted(String),
+    /// It names a PodGroup of a kind that the cluster does not have.
+    Ungrouped(String),
 }
 
 /// One Event about a pod. It copies the pod's identity, so that a long backlog does not keep whole pods alive.
@@ -112,6 +114,7 @@ impl Event {
             | Note::AwaitingDevices(_)
             | Note::Preempted { .. }
             | Note::Displaced { .. } => note,
+            Note::Ungrouped(message) => Note::Ungrouped(shortened(message)),
         };
         Self { regarding: Subject::of(pod), profile, note, at }
     }
@@ -138,6 +141,7 @@ impl Event {
             Note::AwaitingDevices(_) => ("Normal", "BindingConditionsPending", "Scheduling"),
             Note::Preempted { .. } | Note::Displaced { .. } => ("Normal", "Preempted", "Preempting"),
             Note::Overcommitted(_) => ("Warning", "NodeOvercommitted", "Binding"),
+            Note::Ungrouped(_) => ("Warning", "PodGroupIgnored", "Scheduling"),
         };
         let note = match &self.note {
             Note::Scheduled(node) => format!("Successfully assigned {} to {node}", self.regarding.key),
@@ -148,7 +152,9 @@ impl Event {
             Note::Displaced { by, node } => {
                 format!("Preempted by pod {} on node {node} (in kube-scheduler memory).", by.uid)
             }
-            Note::Failed(message) | Note::Overcommitted(message) => message.clone(),
+            Note::Failed(message) | Note::Overcommitted(message) | Note::Ungrouped(message) => {
+                message.clone()
+            }
         };
         let related = match &self.note {
             Note::Preempted { by, .. } | Note::Displaced { by, .. } => Some(Subject::of(by).reference()),

@@ -1,0 +1,34 @@
+# Enough of scheduler-plugins' PodGroup for operators to write one and for kube-berth to read it.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: podgroups.scheduling.x-k8s.io
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: scheduling.x-k8s.io
+  names: {kind: PodGroup, plural: podgroups, singular: podgroup, shortNames: [pg, pgs]}
+  scope: Namespaced
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - {name: Phase, type: string, jsonPath: .status.phase}
+        - {name: MinMember, type: integer, jsonPath: .spec.minMember}
+        - {name: Running, type: integer, jsonPath: .status.running}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+      schema:
+        openAPIV3Schema:
+          type: object
+          properties:
+            spec:
+              type: object
+              x-kubernetes-preserve-unknown-fields: true
+              properties:
+                minMember: {type: integer, format: int32, minimum: 0}
+            status:
+              type: object
+              x-kubernetes-preserve-unknown-fields: true
