@@ -76,7 +76,7 @@ impl Engine {
         self.wake_for_room(&node, &record.pod, now);
         self.fail_with_error(&record.pod, cause, now);
         self.note_room_for_gangs(now);
-        self.note_failed_member(&record.pod, &node, now);
+        self.note_failed_placement(&record.pod, &node, now);
     }
 
     /// A placement has come to nothing, so its claims should stop naming the pod, unless the pod has a node now.

@@ -90,9 +90,7 @@ impl Engine {
     fn finish_launch(&mut self, id: &GangId, now: Duration) {
         self.check_launch(id, now);
         let Some(launch) = self.gangs.tracker(id).launch.take() else { return };
-        let has_waited = launch.ready.iter().any(Placement::needs_preparing);
-        if has_waited && let Some(misfit) = launch.ready.iter().find(|ready| !self.still_fits(&ready.pod.key))
-        {
+        if let Some(misfit) = launch.ready.iter().find(|ready| !self.still_fits(&ready.pod.key)) {
             let cause = format!("node {:?} no longer fits {}", misfit.node, misfit.pod.key.name);
             return self.call_off(id, launch, &cause, now);
         }
@@ -140,7 +138,7 @@ impl Engine {
     pub(in crate::engine) fn bind_cleared(&mut self, placement: Placement, now: Duration) -> Attempt {
         let mut attempt =
             Attempt { profile: placement.profile, result: AttemptResult::Assumed, tried_preemption: false };
-        if now == placement.decided_at || self.still_fits(&placement.pod.key) {
+        if self.still_fits(&placement.pod.key) {
             self.send_binding(placement, now);
         } else {
             self.unassume(
@@ -161,10 +159,11 @@ impl Engine {
         }
     }
 
-    /// A member's placement has come to nothing, and it has been taken off this node.
-    pub(in crate::engine) fn note_failed_member(&mut self, pod: &Arc<Pod>, node: &Str, now: Duration) {
+    /// A pod's placement has come to nothing, and it has been taken off this node. It may be a member or a victim.
+    pub(in crate::engine) fn note_failed_placement(&mut self, pod: &Arc<Pod>, node: &Str, now: Duration) {
         /// After this many failures in a row, the member's room is no longer kept while it backs off.
         const PATIENCE: u32 = 3;
+        self.note_victim_gone(pod, now);
         let Some(id) = pod.gang_id() else { return };
         self.gangs.tracker(id).progress = Progress::Unknown;
         self.gangs.changed.insert(id.clone());

@@ -100,7 +100,7 @@ impl Engine {
         }
     }
 
-    fn note_victim_gone(&mut self, victim: &Pod, now: Duration) {
+    pub(super) fn note_victim_gone(&mut self, victim: &Pod, now: Duration) {
         if self.gangs.awaited_victims.is_empty() {
             return;
         }

@@ -303,6 +303,10 @@ impl Engine {
         self.await_victims(id, &plan.victims);
         self.gangs.tracker(id).progress = Progress::Nominated { rests_until: now + REST };
         let complaint = self.note_preemption(id);
+        let leaving: Vec<_> = plan.victims.iter().filter(|victim| victim.is_terminating).cloned().collect();
+        if !leaving.is_empty() {
+            self.actions.push(Action::Await { preemptor: Arc::clone(&plan.seats[0].pod), victims: leaving });
+        }
         let mut victims_on: Map<Slot, Vec<Arc<Pod>>> = Map::default();
         let seated: NodeSet = plan.seats.iter().map(|seat| seat.slot).collect();
         for victim in plan.victims {

@@ -100,7 +100,7 @@ impl Yard {
             Action::SetGroupStatus { group, status } => {
                 _ = self.groups.insert(group.id.key.name.to_string(), status)
             }
-            Action::Failed { .. } => {}
+            Action::Failed { .. } | Action::Await { .. } => {}
             other => self.others.push(other),
         }
     }

@@ -4,6 +4,7 @@
 
 mod extender;
 mod fairness;
+mod gangs;
 mod promises;
 mod races;
 mod restore;
@@ -33,6 +34,8 @@ enum Mode {
     Scores,
     Preemption,
     Claims,
+    /// Jobs whose pods are gangs, with priorities, racks and devices.
+    Gangs,
 }
 
 /// One more thing that a run has to cope with.
@@ -87,6 +90,12 @@ struct Tally {
     retries_during_release: usize,
     /// A claim's write was refused while an earlier try of it could still land.
     refusals_in_doubt: usize,
+    /// Counted each time that the faults stop: the gangs that have their minimum, and those that have only a part.
+    gangs_started: usize,
+    gangs_stranded: usize,
+    plans_with_victims: usize,
+    /// The victims whose whole gang was evicted.
+    fallen_gangs: usize,
     /// A hash of every request that was answered, in order.
     history: u64,
 }
@@ -99,6 +108,7 @@ struct World {
     server: Server,
     scheduler: Scheduler,
     account: Account,
+    workloads: Vec<gangs::Workload>,
     calls: Vec<Call>,
     now: Duration,
     tally: Tally,
@@ -115,6 +125,7 @@ impl World {
             server: Server::default(),
             scheduler: Scheduler::start(seed, twist),
             account: Account::new(twist.features()),
+            workloads: Vec::new(),
             calls: Vec::new(),
             now: Duration::ZERO,
             tally,
@@ -137,9 +148,14 @@ impl World {
     }
 
     fn perform(&mut self, actions: Vec<Action>) {
+        if self.mode == Mode::Gangs {
+            self.check_gang_actions(&actions);
+        }
         for action in actions {
             self.trace(|| format!("action {action:?}"));
-            self.check_action(&action);
+            if self.mode != Mode::Gangs {
+                self.check_action(&action);
+            }
             self.scheduler.writer.perform(action);
         }
     }
@@ -188,6 +204,7 @@ impl World {
 
     fn schedule(&mut self) -> bool {
         self.scheduler.engine.tick(self.now);
+        self.scheduler.engine.report_groups(self.now);
         self.dispatch();
         // Like the real driver, it takes no pod until every watch has caught up.
         let has_tried = self.etcd.broken_watches.is_empty()
@@ -286,6 +303,7 @@ impl World {
         match self.random.rng.u32(..400) {
             0 => self.crash(),
             1..5 => self.relist(kind),
+            5..75 if self.mode == Mode::Gangs => self.disturb_gangs(),
             5..75 => self.disturb(),
             75..90 => self.run_controllers(true),
             90..130 => (0..2).for_each(|_| _ = self.deliver(kind)),
@@ -306,10 +324,13 @@ impl World {
         self.trace(|| "recovery".into());
         // A strict budget is charged for an eviction for up to two minutes, and checked every half minute.
         let rounds_of_rest = if self.twist == Twist::StrictBudgets { 15 } else { 3 };
+        // A lost member's room is kept for a minute.
+        let rounds_of_rest = if self.mode == Mode::Gangs { 8 } else { rounds_of_rest };
         let mut idle_rounds = 0;
         for _ in 0..5000 {
             self.finish_terminating();
             self.run_controllers(false);
+            self.run_job_controllers(true);
             let mut is_busy = false;
             while self.answer(0) | self.conclude() | Kind::ALL.iter().any(|kind| self.deliver(*kind)) {
                 is_busy = true;
@@ -323,7 +344,11 @@ impl World {
                 idle_rounds + 1
             };
             if idle_rounds == rounds_of_rest {
-                return self.check_at_rest();
+                return if self.mode == Mode::Gangs {
+                    self.check_gangs_at_rest()
+                } else {
+                    self.check_at_rest()
+                };
             }
         }
         panic!("the scheduler never came to rest");
@@ -372,6 +397,13 @@ fn preemption_evicts_only_for_pods_that_need_the_room() {
 #[test]
 fn no_volume_or_device_is_given_out_twice() {
     assert!(run_share(Mode::Claims, Twist::None).binds_with_claims > 0);
+}
+
+#[test]
+fn gangs_start_whole_are_finished_and_evict_only_with_a_plan() {
+    let tally = run_share(Mode::Gangs, Twist::None);
+    assert!(tally.gangs_started > 0 && tally.plans_with_victims > 0 && tally.fallen_gangs > 0);
+    assert!(tally.binds_with_claims > 0);
 }
 
 #[test]

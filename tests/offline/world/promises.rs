@@ -25,7 +25,7 @@ pub struct Account {
     /// The pods that its own bindings have bound.
     pub bound: BTreeSet<Str>,
     /// The victims chosen for a pod that really was waiting at the time.
-    doomed: BTreeSet<Str>,
+    pub doomed: BTreeSet<Str>,
     /// The victims whose eviction has been ordered and not called off. A later preemptor may count on their room.
     pub ordered: BTreeSet<Str>,
     /// The pods that cannot be tried for now: their evictions are under way, or they back off after an error.

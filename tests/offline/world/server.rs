@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use http::Method;
-use kube_berth::model::{Change, Key, Kind, items};
+use kube_berth::model::{Change, Key, Kind, Object, items};
 use serde_json::{Value, json};
 
 use crate::support::objects::{Merge, try_decode};
@@ -25,10 +25,11 @@ impl Request {
     /// `None` unless the path names an object of a kind that the scheduler watches.
     pub fn parse(method: Method, path: &str, body: Value) -> Option<Self> {
         let words: Vec<_> = path.split('/').collect();
-        let at = words.iter().position(|word| *word == "v1")? + 1;
+        let at = words.iter().position(|word| word.starts_with("v1"))? + 1;
         let (namespace, rest) =
             if words[at] == "namespaces" { (words[at + 1], &words[at + 2..]) } else { ("", &words[at..]) };
-        let kind = *Kind::ALL.iter().find(|kind| kind.plural() == rest[0])?;
+        let kind =
+            *Kind::ALL.iter().find(|kind| kind.plural() == rest[0] && path.contains(kind.api_version()))?;
         Some(Self {
             method,
             kind,
@@ -98,6 +99,18 @@ impl Server {
         }
     }
 
+    /// The pod leaves the watch of pods, and enters that of finished ones.
+    pub fn succeed(&mut self, key: &Key) {
+        let Some(pod) = self.get(Kind::Pod, key).cloned() else { return };
+        let pod = pod.with(json!({"status": {"phase": "Succeeded"}}));
+        self.delete(Kind::Pod, key);
+        self.announce(
+            Kind::FinishedPod,
+            Change::Upsert(Object::from_value(Kind::FinishedPod, &pod).unwrap()),
+        );
+        self.objects.insert((Kind::FinishedPod, key.clone()), pod);
+    }
+
     pub fn restore(&mut self, backup: Self) {
         *self = Self { watches: BTreeMap::new(), created: self.created, ..backup };
     }
@@ -146,6 +159,7 @@ impl Server {
                 changed["status"] = object["status"].take();
                 changed
             }
+            ("PATCH", "") => object.with(json!({"status": body["status"]})),
             ("PATCH", "status") => {
                 let mut conditions: BTreeMap<_, _> = BTreeMap::new();
                 for condition in

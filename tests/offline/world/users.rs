@@ -24,6 +24,9 @@ impl World {
     }
 
     fn add_node(&mut self) {
+        if self.mode == Mode::Gangs {
+            return self.add_racked_node();
+        }
         let node = self.server.put(self.random.node(true));
         if self.mode == Mode::Claims {
             self.server.put(gpus(name(&node), if self.twist == Twist::ClaimRaces { 4 } else { 1 }));
@@ -31,7 +34,7 @@ impl World {
         }
     }
 
-    fn any(&mut self, kind: Kind) -> Option<(Key, Value)> {
+    pub(super) fn any(&mut self, kind: Kind) -> Option<(Key, Value)> {
         let all: Vec<_> = self.server.all(kind).collect();
         self.random.rng.choice(all).map(|(key, object)| (key.clone(), object.clone()))
     }

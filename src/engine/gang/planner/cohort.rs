@@ -153,8 +153,16 @@ impl Engine {
             let role = request.missing.roles.iter().position(|(role, _)| Some(role) == pod.role());
             let is_confined = request.confinement.as_ref().is_some_and(|confinement| confinement.covers(pod));
             let rules = (&pod.tolerations, &pod.node_affinity, &pod.pod_affinity, &pod.spread, &pod.ports);
-            let shape =
-                (&pod.demand, &pod.extended_requests, rules, has_claims(pod), profile, role, is_confined);
+            let shape = (
+                &pod.demand,
+                &pod.extended_requests,
+                pod.needed_features,
+                rules,
+                has_claims(pod),
+                profile,
+                role,
+                is_confined,
+            );
             let index = *indexes.entry(shape).or_insert(cohorts.len());
             if index == cohorts.len() {
                 cohorts.push(Cohort {
