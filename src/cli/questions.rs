@@ -92,7 +92,7 @@ impl Changes {
   kube-berth explain web-0 -n shop          Why this pod is Pending
   kube-berth explain deploy/web --node n1   Why its pods do not go to n1")]
 pub struct Explain {
-    /// NAME or NAMESPACE/NAME, or a workload such as deploy/web
+    /// NAME or NAMESPACE/NAME, a workload such as deploy/web, or a gang such as gang/train
     #[arg(required_unless_present = "all")]
     pod: Option<String>,
     /// Every stuck workload, grouped by cause. With -n, those of one namespace

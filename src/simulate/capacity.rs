@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::cluster::{Identity, Member, Refusal, RosterId};
+use super::gang::{GangCapacity, count_gangs};
 use super::what_if::argument_error;
 use super::workloads::{Controller, Workload};
 use super::{Cluster, Code, InputError, Trouble, Warning, WhatIf, WorkloadName};
@@ -28,6 +29,9 @@ pub struct Capacity {
     pub runs_out: Vec<Shortage>,
     pub nodes: BTreeMap<Str, usize>,
     pub warnings: Vec<Warning>,
+    /// Set if the replicas are members of gangs, and so were counted in whole gangs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gang: Option<GangCapacity>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -163,6 +167,14 @@ pub fn capacity(
     while capacity.replicas < limit {
         match next_replica(&mut cluster, &subject, &mut ordinal) {
             Ok(member) => {
+                if let Some(counted) = count_gangs(&mut cluster.engine, &member.pod, limit) {
+                    let counted = counted.map_err(argument_error)?;
+                    capacity.replicas = counted.nodes.values().sum();
+                    capacity.reason = counted.message.is_some().then_some(Code::Unschedulable);
+                    (capacity.gang, capacity.nodes, capacity.message) =
+                        (Some(counted.capacity), counted.nodes, counted.message);
+                    break;
+                }
                 if !capacity.place(&mut cluster, member) {
                     break;
                 }

@@ -3,6 +3,7 @@
 use super::workloads::{every_trouble, warnings};
 use super::{Page, SHORT_LIST, SHORT_NAMES, Tone};
 use crate::model::counted;
+use crate::simulate::GangStatus;
 use crate::simulate::explain::{Explanation, Status, Triage};
 
 const SHORT_GROUPS: usize = 8;
@@ -87,6 +88,17 @@ fn fixes(page: &mut Page, answer: &Explanation) {
 }
 
 pub fn explanation(page: &mut Page, answer: &Explanation) {
+    let mut speaks_of_pod = true;
+    if let Some(gang) = &answer.gang {
+        super::gang::gang(page, gang);
+        // While its gang has yet to start, the pod's own account adds something only if it fits nowhere by itself.
+        let is_stuck_alone = answer.feasible_nodes == 0 && answer.status == Status::Pending;
+        speaks_of_pod =
+            gang.status == GangStatus::Running || answer.status == Status::Gated || is_stuck_alone;
+    }
+    if !speaks_of_pod {
+        return warnings(page, &answer.warnings);
+    }
     verdict(page, answer);
     fixes(page, answer);
     if !answer.hints.is_empty() {

@@ -2,6 +2,7 @@
 
 mod check;
 mod explanation;
+mod gang;
 mod simulation;
 mod usage;
 mod workloads;

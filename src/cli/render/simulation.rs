@@ -214,6 +214,13 @@ pub fn capacity(page: &mut Page, answer: &Capacity) {
         tone,
         format!("{}: room for {at_least}{}.", answer.workload, counted(answer.replicas, "more replica")),
     );
+    if let Some(gang) = &answer.gang {
+        page.line(format!(
+            "They make {} of {}.",
+            counted(gang.gangs, "whole gang"),
+            counted(gang.size, "member")
+        ));
+    }
     if !answer.runs_out.is_empty() {
         page.heading(Tone::Heading, "What runs out first:");
         page.table(

@@ -15,7 +15,7 @@ const DEVICE_GRACE: Duration = Duration::from_secs(30);
 
 impl Engine {
     /// Whether the pod's gang counts. Another scheduler's gang matters as a victim, if any of our profiles has gangs.
-    fn honours_gang(&self, pod: &Pod, form: GangForm) -> bool {
+    pub(crate) fn honours_gang(&self, pod: &Pod, form: GangForm) -> bool {
         let (profiles, features) = (&self.config().profiles, &self.state.features);
         let profiles = self.profile_of(pod).map_or(&profiles[..], |index| &profiles[index..=index]);
         profiles.iter().any(|profile| profile.has_gangs(form, features, self.judge.options.gang_default))

@@ -27,7 +27,11 @@ impl Engine {
         let has_roles = self.state.gangs.group(id).is_some_and(|group| !group.spec.role_minimums.is_empty());
         let may_be_needed =
             self.stated_minimum(id, member).is_some_and(|minimum| placed < minimum || has_roles);
-        if placed == 0 || !may_be_needed || !self.judge.options.paces_gangs || self.profile_of(member).is_none() {
+        if placed == 0
+            || !may_be_needed
+            || !self.judge.options.paces_gangs
+            || self.profile_of(member).is_none()
+        {
             return;
         }
         let key = member.key.sibling(&format!("{} (lost)", member.key.name).into());

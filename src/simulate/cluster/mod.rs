@@ -111,7 +111,8 @@ impl Cluster {
         let schedulers = config.profile_names().into_iter().chain([DEFAULT_SCHEDULER.into()]).collect();
         let rules = Rules { schedulers, namespace: inventory.namespace.as_str().into(), ..Rules::default() };
         let seed = options.seed;
-        let engine = Engine::new(Arc::new(config), Options { takes_every_pod: true, paces_gangs: false, ..options });
+        let engine =
+            Engine::new(Arc::new(config), Options { takes_every_pod: true, paces_gangs: false, ..options });
         let mut cluster = Self { report, seed, ..Self::around(engine, Arc::new(rules)) };
         cluster.load(inventory)?;
         Ok(cluster)

@@ -4,6 +4,7 @@ use super::storage;
 use crate::engine::{Engine, Verdict};
 use crate::model::{Pod, format_amount};
 use crate::plugins::{Filters, Plugin, Reason, Rejection, Sieve};
+use crate::simulate::gang::why_gang_waits;
 use crate::simulate::{Code, Trouble};
 
 /// What stopped the nodes that got furthest through the filters, or `None` if some node passes them all. Nodes
@@ -82,6 +83,9 @@ pub(in crate::simulate) fn why_pending(engine: &mut Engine, pod: &Pod) -> Troubl
     }
     if let Some(finding) = storage::obstacle(engine.state(), pod) {
         return finding.trouble;
+    }
+    if let Some(cause) = why_gang_waits(engine, pod) {
+        return Trouble::new(Code::Unschedulable, cause);
     }
     match engine.inspect(pod, closest_rejection) {
         Ok(Some(rejection)) => return describe(engine, pod, rejection),

@@ -23,6 +23,7 @@ pub use hints::Hint;
 pub(super) use storage::awaited_provisioner;
 pub use triage::{CauseGroup, Triage};
 
+use super::gang::{GangExplanation, GangStatus, explain_gang};
 use super::{Code, Trouble, Warning, WorkloadName};
 use crate::engine::{Engine, Verdict, rank};
 use crate::model::{Key, Pod, Str, clipped};
@@ -76,6 +77,9 @@ pub struct Explanation {
     pub fixes: Vec<Fix>,
     pub hints: Vec<Hint>,
     pub warnings: Vec<Warning>,
+    /// Set if the pod belongs to a gang. Unless that is running, the gang decides `status`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gang: Option<GangExplanation>,
     /// The resources of which some node has too little.
     #[serde(skip)]
     lacking: Vec<Str>,
@@ -114,6 +118,7 @@ impl Explanation {
             fixes: Vec::new(),
             hints: Vec::new(),
             warnings: Vec::new(),
+            gang: None,
             lacking: Vec::new(),
         }
     }
@@ -127,6 +132,25 @@ impl Explanation {
         self.status = Status::Pending;
         self.message.get_or_insert_with(|| trouble.cause.clone());
         self.blame(trouble);
+    }
+
+    /// What holds for a member alone says nothing of whether its gang can start.
+    fn follow_gang(&mut self) {
+        let Some(gang) = self.gang.clone().filter(|_| self.status != Status::Gated) else { return };
+        match gang.status {
+            GangStatus::Running => return,
+            // The pod may be one of those that the gang can start without.
+            GangStatus::Fits if self.status != Status::Fits => return,
+            GangStatus::Fits => {}
+            GangStatus::Preempts => (self.status, self.reason, self.cause) = (Status::Preempts, None, None),
+            GangStatus::Short | GangStatus::Waits => {
+                self.status = Status::Pending;
+                self.message.clone_from(&gang.message);
+                let trouble = Trouble::new(Code::Unschedulable, gang.cause());
+                self.blame(Trouble { fix: gang.fixes.first().cloned(), ..trouble });
+            }
+        }
+        (self.victims, self.nominated_node, self.fixes) = (gang.victims, None, Vec::new());
     }
 
     /// The one thing to do, in words.
@@ -198,5 +222,7 @@ fn explain_replicas(engine: &mut Engine, pods: &[Arc<Pod>], only: Option<&str>) 
     } else if let Some(trouble) = storage::awaited_provisioner(engine.state(), pod) {
         explanation.overrule(trouble);
     }
+    explanation.gang = explain_gang(engine, pod);
+    explanation.follow_gang();
     explanation
 }

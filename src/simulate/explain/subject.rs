@@ -7,6 +7,7 @@ use super::{Explanation, Status, explain_replicas, offers};
 use crate::engine::Verdict;
 use crate::model::{Key, Object, Pod, Str, did_you_mean};
 use crate::simulate::cluster::{Member, Mode, Provenance, RosterId, unplaced};
+use crate::simulate::gang::named_gang;
 use crate::simulate::what_if::argument_error;
 use crate::simulate::{Cluster, Code, Doubt, InputError, Standing, Trouble, WhatIf};
 
@@ -112,6 +113,16 @@ impl Cluster {
             .map_or_else(|| Key::new(namespace, name), |(namespace, name)| Key::new(namespace, name));
         if self.books.pods.get(&key).is_some() {
             return Ok(Subject::Pod(key));
+        }
+        if let Some(gang) = named_gang(reference, namespace) {
+            let members = self
+                .books
+                .pods
+                .values()
+                .filter(|member| member.pod.gang_id().is_some_and(|id| id.key == gang));
+            if let Some(first) = members.min_by_key(|member| (!member.is_pending(), &member.pod.key)) {
+                return Ok(Subject::Pod(first.pod.key.clone()));
+            }
         }
         let mut found = self.rosters_named(reference);
         found.retain(|id| {

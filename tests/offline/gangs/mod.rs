@@ -3,6 +3,7 @@
 mod eviction;
 mod exhaustive;
 mod forms;
+mod questions;
 mod starting;
 mod topology;
 

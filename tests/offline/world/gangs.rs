@@ -189,6 +189,10 @@ impl World {
             .map(|record| (record.pod.uid.clone(), state.nodes.name(record.slot.unwrap()).clone()))
             .collect();
         let before = std::mem::replace(&mut self.account.assumed, assumed);
+        let is_eviction = |action: &Action| matches!(action, Action::Evict { .. });
+        if before == self.account.assumed && !actions.iter().any(is_eviction) {
+            return;
+        }
         let believed = self.account.believed();
         let is_new =
             |pod: &&Arc<Pod>| self.account.assumed.contains_key(&pod.uid) && !before.contains_key(&pod.uid);
