@@ -299,7 +299,6 @@ fn a_snapshot_gives_the_same_answers_as_the_live_cluster() {
         "typo.yaml",
     ];
     plane.kubectl(&format!("apply {}", examples.map(|name| format!("-f examples/{name}")).join(" ")));
-    plane.kubectl("create quota team --hard=pods=25");
     // The API server's defaults must not look like a change, so this template leaves many to it.
     let probe = json!({"httpGet": {"port": 80}});
     let container = json!({
@@ -319,6 +318,10 @@ fn a_snapshot_gives_the_same_answers_as_the_live_cluster() {
             plane.replicas(app).iter().filter(|pod| pod["status"]["phase"] == "Running").count() >= 3
         })
     });
+    plane.kubectl("create quota team --hard=pods=30");
+    until("the quota's status", || {
+        plane.api.get("/api/v1/namespaces/default/resourcequotas/team")["status"]["used"].is_object()
+    });
     drop((controllers, berth));
 
     let snapshot = ask(&plane, "snapshot").stdout;
@@ -330,7 +333,7 @@ fn a_snapshot_gives_the_same_answers_as_the_live_cluster() {
         (format!("check --apply {}", same.display()), Some(0)),
         (format!("check --apply {}", other.display()), Some(1)),
         ("check --lose node".into(), Some(1)),
-        ("check --drain node-a".into(), Some(1)),
+        ("check --drain pool=general".into(), Some(1)),
         ("simulate --fail node-b --add-nodes 1".into(), Some(1)),
         ("explain --all".into(), Some(0)),
         ("explain render".into(), Some(0)),

@@ -41,7 +41,10 @@ impl Cluster {
             return;
         }
 
-        for (_, member) in pods.iter().rev().filter(|(ordinal, _)| !ordinals.contains(ordinal)) {
+        // Unless a change asks for fewer, extra pods are real.
+        let is_changed = self.books.roster(id).is_changed;
+        for (_, member) in pods.iter().rev().filter(|(ordinal, _)| is_changed && !ordinals.contains(ordinal))
+        {
             if !member.pod.is_terminating {
                 self.terminate(member);
             }

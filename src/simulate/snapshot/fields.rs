@@ -7,10 +7,10 @@ use crate::config::drop_nulls;
 use crate::simulate::facts::{LIMIT_RANGER, LIMIT_RANGER_PREFIX, PodFacts};
 use crate::simulate::workloads::digest::{DIGEST_ANNOTATION, Digest, RESTARTED_AT};
 use crate::simulate::workloads::is_workload;
-use crate::simulate::{entries, field, items, text};
+use crate::simulate::{entries, field, items, items_mut, text};
 
 // Each of these lists paths. A path keeps all that is below it, and goes through lists as if they were not there.
-const METADATA: &str = "name generateName namespace uid resourceVersion generation creationTimestamp deletionTimestamp labels \
+const METADATA: &str = "name namespace uid resourceVersion generation creationTimestamp deletionTimestamp labels \
     ownerReferences.apiVersion ownerReferences.kind ownerReferences.name ownerReferences.uid ownerReferences.controller";
 const POD_SPEC: &str = "nodeName schedulerName priority priorityClassName preemptionPolicy runtimeClassName nodeSelector affinity \
     tolerations topologySpreadConstraints schedulingGates overhead resources resourceClaims schedulingGroup workloadRef \
@@ -130,7 +130,10 @@ fn metadata(object: &Value) -> Value {
     let annotations =
         entries(&object["metadata"]["annotations"]).filter(|(name, value)| is_read(name, text(value)));
     let annotations: Map<_, _> = annotations.map(|(name, value)| (name.clone(), value.clone())).collect();
-    let kept = only(&object["metadata"], METADATA);
+    let mut kept = only(&object["metadata"], METADATA);
+    if kept["name"].is_null() {
+        kept = joined(kept, only(&object["metadata"], "generateName"));
+    }
     if annotations.is_empty() { kept } else { joined(kept, json!({"annotations": annotations})) }
 }
 
@@ -144,7 +147,7 @@ fn pod_volume(volume: &Value) -> Value {
         return json!({"name": volume["name"], "emptyDir": {}});
     }
     if volume["ephemeral"].is_object() {
-        let template = claim(&volume["ephemeral"]["volumeClaimTemplate"]);
+        let template = json!({"spec": only(&volume["ephemeral"]["volumeClaimTemplate"]["spec"], CLAIM_SPEC)});
         return json!({"name": volume["name"], "ephemeral": {"volumeClaimTemplate": template}});
     }
     match joined(only(volume, POD_VOLUME), only(volume, DISKS)) {
@@ -217,6 +220,9 @@ impl Stripper<'_> {
         };
         let head = json!({"apiVersion": object["apiVersion"], "kind": kind, "metadata": metadata(object)});
         let mut stripped = joined(body, head);
+        if let Some(Value::Array(owners)) = stripped.pointer_mut("/metadata/ownerReferences") {
+            owners.retain(|owner| owner["controller"] == true || kind != "Pod");
+        }
         if kind == "Pod" && PodFacts::of(object).is_pinned {
             let fields = json!({"f:spec": {"f:nodeName": {}}});
             *field(&mut stripped, &["metadata", "managedFields"]) = json!([{"fieldsV1": fields}]);
@@ -247,7 +253,14 @@ impl Stripper<'_> {
                 matches!(text(&c["type"]), "Ready" | "PodScheduled" | "DisruptionTarget" | "PodResizePending")
             });
         }
-        json!({"spec": pod_spec(&pod["spec"]), "status": status})
+        // A volume's name is read only to name an ephemeral claim, or in a StatefulSet's template.
+        let mut spec = pod_spec(&pod["spec"]);
+        for (position, volume) in items_mut(&mut spec, "/volumes").enumerate() {
+            if volume["ephemeral"].is_null() {
+                volume["name"] = format!("volume-{position}").into();
+            }
+        }
+        json!({"spec": spec, "status": status})
     }
 
     fn workload(&self, object: &Value) -> Value {

@@ -48,9 +48,14 @@ fn no_secret_is_kept() {
         json!({"name": "main", "containerID": s, "imageID": s, "state": {"terminated": {"message": s}}});
     let conditions = json!([{"type": "Ready", "reason": s, "message": s}, {"type": "PodScheduled", "reason": "Unschedulable", "message": s}, {"type": s}]);
     let status = json!({"status": {"message": s, "reason": s, "conditions": conditions, "containerStatuses": [container]}});
+    let named = json!({
+        "metadata": {"generateName": s, "ownerReferences": [{"kind": "ConfigMap", "name": s}]},
+        "spec": {"volumes": [{"name": s, "emptyDir": {}}, {"name": s, "persistentVolumeClaim": {"claimName": "data"}}]},
+    });
     let config = json!([{"opaque": {"driver": "d", "parameters": {"token": s}}}]);
     let mut objects = vec![
         pod("p", "1").with(secret_pod()).with(status),
+        pod("q", "1").with(named),
         deployment("web", 1, "1").with(json!({"spec": {"template": secret_pod()}})),
         object("example.com/v1", "Trainer", "t").with(json!({"spec": {"token": s, "template": secret_pod()}})),
         object("v1", "Secret", "s").with(json!({"stringData": {"password": s}})),
