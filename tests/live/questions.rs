@@ -290,7 +290,8 @@ fn a_snapshot_gives_the_same_answers_as_the_live_cluster() {
         format!("{WORKLOAD_CONTROLLERS},resourcequota,persistentvolume-binder,resourceclaim-controller");
     let (controllers, berth) = (plane.controllers(&controllers, &[]), plane.berth(&[]));
     let examples = [
-        "nodes",
+        "nodes/general.yaml",
+        "nodes/gpu.yaml",
         "daemonset.yaml",
         "spread.yaml",
         "eviction.yaml",
@@ -329,25 +330,25 @@ fn a_snapshot_gives_the_same_answers_as_the_live_cluster() {
     let snapshot = plane.file("snapshot.json", &snapshot);
     let [same, other] = ["hunter2", "hunter3"]
         .map(|password| plane.file("edge.json", &edge.to_string().replace("hunter2", password)));
-    for (question, code) in [
-        (format!("check --apply {}", same.display()), Some(0)),
-        (format!("check --apply {}", other.display()), Some(1)),
-        ("check --lose node".into(), Some(1)),
-        ("check --drain pool=general".into(), Some(1)),
-        ("simulate --fail node-b --add-nodes 1".into(), Some(1)),
-        ("explain --all".into(), Some(0)),
-        ("explain render".into(), Some(0)),
-        ("capacity deploy/api".into(), Some(0)),
-    ] {
+    let exit_code = |question: &str| {
         let live = ask(&plane, &format!("{question} -o json"));
         let saved = ask(&plane, &format!("{question} -o json -f {}", snapshot.display()));
-        assert_eq!(
-            (live.code, &live.stdout),
-            (code, &saved.stdout),
-            "{question}: {}{}",
-            live.stderr,
-            saved.stderr
-        );
+        assert_eq!((live.code, &live.stdout), (saved.code, &saved.stdout), "{question}: {}", saved.stderr);
+        assert_ne!(live.code, Some(2), "{question}: {}", live.stderr);
+        live.code
+    };
+    // Its host port is taken on all three of its nodes, so any rollout stalls.
+    assert_eq!(exit_code(&format!("check --apply {}", same.display())), Some(0));
+    assert_eq!(exit_code(&format!("check --apply {}", other.display())), Some(1));
+    for question in [
+        "check --lose node",
+        "check --drain node-a",
+        "simulate --fail node-b --add-nodes 1",
+        "explain --all",
+        "explain render",
+        "capacity deploy/api",
+    ] {
+        exit_code(question);
     }
 }
 

@@ -89,9 +89,10 @@ impl Baseline {
     fn is_better_than(&self, after: &Standing, updates: usize) -> bool {
         let before = &self.standing;
         let stalls_anew = after.outdated > 0 && (before.outdated == 0 || updates > self.updates);
-        stalls_anew
-            || after.shortfall() > before.shortfall()
-            || after.running < before.running.min(after.wanted)
+        // A DaemonSet that loses a pod along with its node is no worse off.
+        let is_daemon = matches!(after.workload.kind.as_str(), "DaemonSet" | "Node");
+        let has_lost_pods = !is_daemon && after.running < before.running.min(after.wanted);
+        stalls_anew || has_lost_pods || after.shortfall() > before.shortfall()
     }
 }
 

@@ -20,6 +20,7 @@ const WORKLOADS: [&str; 4] = ["deployments", "replicasets", "statefulsets", "dae
 /// A workload's pods, counted.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Count {
+    is_daemon: bool,
     wanted: usize,
     running: usize,
     outdated: usize,
@@ -237,6 +238,7 @@ impl<'a> Stage<'a> {
             let pods: Vec<_> = pods.filter(|pod| !(is_daemon && self.is_stranded(pod))).collect();
             let version = &workload["spec"]["template"]["metadata"]["labels"]["version"];
             Count {
+                is_daemon,
                 wanted: workload["spec"]["replicas"]
                     .as_u64()
                     .map_or(self.case.nodes.len() - self.failed.len(), |n| n as usize),
@@ -258,7 +260,7 @@ impl<'a> Stage<'a> {
             let (was, lack) = (before[name], |count: &Count| count.wanted.saturating_sub(count.running));
             (now.outdated > 0 && was.outdated == 0)
                 || lack(now) > lack(&was)
-                || now.running < was.running.min(now.wanted)
+                || (!now.is_daemon && now.running < was.running.min(now.wanted))
         };
         let undrained =
             self.pods.iter().filter(|pod| self.draining.contains(uid(pod))).map(|pod| app(pod).to_owned());
