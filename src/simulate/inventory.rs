@@ -180,7 +180,7 @@ impl Inventory {
     /// Counts an object of a kind that is not read, unless that kind looks like a slip for one that is. Skipping
     /// a misspelt kind would silently lose the object.
     fn skip(&mut self, version: &str, kind: &str, value: &Value) -> Result<(), Fault> {
-        if !kind.chars().all(|c| c.is_ascii_alphanumeric()) && !version.contains('/') {
+        if !kind.chars().all(|c| c.is_ascii_alphanumeric()) && is_builtin(version) {
             return Err(Fault::new("kind", format!("there is no {kind:?}")));
         }
         let builtin = || ReadKind::all().filter(|known| is_builtin(known.api_versions[0]));

@@ -247,6 +247,10 @@ impl Cluster {
         {
             warnings.push(coverage.lacks(kind, "a manifest that changes nothing looks like a rollout"));
         }
+        if manifests.items.is_empty() {
+            let text = "The files that were applied hold only kinds that scheduling does not read.";
+            warnings.push(Some(Doubt::NotSimulated.about(text)));
+        }
         if let Some(count) = manifests.skipped.get("HorizontalPodAutoscaler") {
             let autoscalers = counted(*count, "HorizontalPodAutoscaler");
             warnings.push(Some(Doubt::NotSimulated.about(format!(

@@ -35,7 +35,8 @@ const WORKLOAD_STATUS: &str = "succeeded failed active.name updateRevision curre
     currentNumberScheduled replicatedJobsStatus.name replicatedJobsStatus.succeeded conditions.type conditions.status";
 /// The fields of a workload's spec that are read, at whatever depth its kind keeps them. Numbers and booleans are
 /// kept too, and nothing else.
-const WORKLOAD_FIELDS: [&str; 11] = [
+const WORKLOAD_FIELDS: [&str; 12] = [
+    "replicas",
     "selector",
     "type",
     "maxSurge",

@@ -27,6 +27,7 @@ fn an_empty_change_or_one_that_would_be_refused_is_bad_input() {
             documents(&[relabelled]),
             "change.yaml:1: Deployment web: spec.selector: cannot be changed",
         ),
+        ("--apply change.yaml", documents(&[object("apps/v1", "Ｊｏｂ", "web")]), "kind: there is no"),
         ("--lose zone", String::new(), "did you mean \"topology.kubernetes.io/zone\"?"),
         ("--scale wep=2", String::new(), "did you mean \"web\"?"),
         (
