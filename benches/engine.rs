@@ -10,10 +10,11 @@ use std::sync::mpsc::sync_channel;
 use std::time::{Duration, Instant};
 
 use common::{WORKLOADS, header, is_quick, is_wanted, replica, row, service, varied_node};
-use kube_berth::engine::{Action, Engine, Options, Outcome, Placement, Verdict};
+use kube_berth::engine::{Action, AttemptResult, Engine, Options, Outcome, Placement, Verdict};
 use kube_berth::model::*;
 use kube_berth::state::State;
 use serde_json::{Value, json};
+use support::devices::*;
 use support::objects::*;
 use support::process::{cap_memory, memory_of};
 
@@ -115,7 +116,8 @@ fn rate_amid(engine: &mut Engine, pods: Vec<Pod>, disturb: impl Fn(&mut Engine, 
         }
         disturb(engine, index);
         add(engine, pod);
-        engine.schedule_next(NOW);
+        // A long search for devices takes several turns.
+        while engine.schedule_next(NOW).is_some_and(|attempt| attempt.result == AttemptResult::Undecided) {}
         while let Some(action) = actions.pop().or_else(|| {
             actions.extend(engine.take_actions());
             actions.pop()
@@ -320,14 +322,84 @@ fn claims(
 ) -> f64 {
     let mut engine = cluster(5000);
     engine.set_features(Features::of(release, &[]).unwrap(), NOW);
-    let names: Vec<_> = (0..15_000).map(|index| format!("new-{index}")).collect();
-    supplies.chain(names.iter().map(|name| claim(name))).for_each(|object| upsert(&mut engine, &object));
-    let rate = rate(
-        &mut engine,
-        names.iter().map(|name| Pod::clone(&decode_pod(&pod(name, "100m").with(uses(name))))).collect(),
-    );
+    claims_in(engine, supplies, |name, _| (Some(claim(name)), pod(name, "100m").with(uses(name))))
+}
+
+/// `user` makes the claim, if any, and the pod that have a name and a number.
+fn claims_in(
+    mut engine: Engine,
+    supplies: impl Iterator<Item = Value>,
+    user: impl Fn(&str, usize) -> (Option<Value>, Value),
+) -> f64 {
+    supplies.for_each(|object| upsert(&mut engine, &object));
+    let mut pods = Vec::new();
+    for index in 0..15_000 {
+        let (claim, pod) = user(&format!("new-{index}"), index);
+        claim.iter().for_each(|claim| upsert(&mut engine, claim));
+        pods.push(Pod::clone(&decode_pod(&pod)));
+    }
+    let rate = rate(&mut engine, pods);
     check(&engine);
     rate
+}
+
+/// A cluster of 1.37 whose 5,000 nodes each have these slices.
+fn gpu_cluster(slices: fn(&str) -> Vec<Value>, user: impl Fn(&str, usize) -> (Option<Value>, Value)) -> f64 {
+    let mut engine = cluster(5000);
+    engine.set_features(Features::of(Release::v1(37), &[]).unwrap(), NOW);
+    let class = device_class("gpu", "device.driver == 'gpu.example.com'").with(backing_class());
+    claims_in(engine, (0..5000).flat_map(|n| slices(&format!("node-{n}"))).chain([class]), user)
+}
+
+fn shared_gpus(node: &str) -> Vec<Value> {
+    vec![slice(node, (0..8).map(|gpu| shareable(&format!("gpu-{gpu}"), "80Gi")))]
+}
+
+/// Eight GPUs that can each be had whole, in halves or in quarters. Each quarter of a GPU is a counter.
+fn partitioned_gpus(node: &str) -> Vec<Value> {
+    let counters = |quarters: std::ops::Range<usize>| -> Value {
+        let memory = ("memory".to_owned(), json!({"value": format!("{}Gi", 20 * quarters.len())}));
+        quarters
+            .map(|quarter| (format!("quarter-{quarter}"), json!({"value": "1"})))
+            .chain([memory])
+            .collect()
+    };
+    let (mut sets, mut devices) = (Vec::new(), Vec::new());
+    for gpu in (0..8).map(|gpu| format!("gpu-{gpu}")) {
+        for quarters in [0..4, 0..2, 2..4, 0..1, 1..2, 2..3, 3..4] {
+            let (name, size) = (format!("{gpu}-{}-{}", quarters.start, quarters.end), quarters.len());
+            let draw = json!({"counterSet": gpu, "counters": counters(quarters)});
+            devices.push(
+                json!({"name": name, "attributes": {"size": {"int": size}}, "consumesCounters": [draw]}),
+            );
+        }
+        sets.push(json!({"name": gpu, "counters": counters(0..4)}));
+    }
+    partitioned(node, sets, devices).into()
+}
+
+fn devices_of_1_37() -> [Case; 5] {
+    let claiming =
+        |name: &str, need| (Some(claim_of(name, [need])), pod(name, "100m").with(uses_device(name)));
+    let share = move |name: &str, index: usize| claiming(name, share_of(["10Gi", "20Gi", "40Gi"][index % 3]));
+    let part = move |name: &str, index: usize| {
+        claiming(
+            name,
+            selecting(&format!("device.attributes['gpu.example.com'].size == {}", 1 << (index % 3))),
+        )
+    };
+    let plain = |name: &str, _| (None, pod(name, "100m"));
+    [
+        case("devices: three sizes of share", Some(20_000.0), move || gpu_cluster(shared_gpus, share)),
+        case("devices: three sizes of partition", Some(20_000.0), move || {
+            gpu_cluster(partitioned_gpus, part)
+        }),
+        case("devices: an extended resource", None, || {
+            gpu_cluster(|node| vec![gpus(node, 8)], |name, _| (None, gpu_pod(name, 1)))
+        }),
+        case("devices: no claims, among partitions", None, move || gpu_cluster(partitioned_gpus, plain)),
+        case("devices: no claims, and no devices", None, move || gpu_cluster(|_| Vec::new(), plain)),
+    ]
 }
 
 struct Case {
@@ -458,6 +530,13 @@ fn main() {
         a_million_nodes();
     }
     let rounds = if is_quick() { 1 } else { 5 };
-    report(workloads().chain(cliffs()).chain(preemption_and_claims()).chain(transactions()), rounds);
+    report(
+        workloads()
+            .chain(cliffs())
+            .chain(preemption_and_claims())
+            .chain(devices_of_1_37())
+            .chain(transactions()),
+        rounds,
+    );
     scale(rounds);
 }

@@ -135,6 +135,8 @@ impl Engine {
     }
 
     fn reject(&mut self, pod: &Arc<Pod>, diagnosis: Diagnosis, now: Duration) -> Result<(), String> {
+        // If the write fails, nothing changes that would wake the pod to ask again.
+        let awaits_write = diagnosis.deallocation.is_some();
         if let Some(claim) = diagnosis.deallocation {
             self.actions.push(Action::Deallocate { claim, pod: Arc::clone(pod) });
         }
@@ -149,7 +151,7 @@ impl Engine {
             self.nominate(pod, None, now);
         }
         self.record_rejection(pod, why, now);
-        if diagnosis.is_cut_short || is_stale {
+        if diagnosis.is_cut_short || is_stale || awaits_write {
             // No change need come to wake the pod, and trying it again at once could spin.
             self.queue.park_for_backoff(&pod.key);
         } else {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Action, Engine, Placement};
-use crate::model::{BindingProgress, DeviceClaim, DeviceRules, Str};
+use crate::model::{BindingProgress, DeviceClaim, DeviceRules, Key, NodeSelector, Str};
 
 /// How a wait ended, as the metrics label it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -41,9 +41,19 @@ impl Engine {
         claims.filter(|claim| claim.conditional_devices().next().is_some()).cloned().collect()
     }
 
+    /// A claim that has been deleted, or has lost its devices on the node, since it was written.
+    pub(super) fn lost_claim<'a>(&self, placement: &'a Placement) -> Option<&'a Key> {
+        let is_held = |key: &Key| {
+            let Some(claim) = self.state.devices.claims().get(key) else { return false };
+            let reaches = |selector: &NodeSelector| {
+                self.state.nodes.named(&placement.node).is_some_and(|node| selector.matches(node))
+            };
+            !claim.is_deleting && claim.allocation.is_some() && claim.node_selector().is_none_or(reaches)
+        };
+        placement.devices.iter().map(|plan| &plan.claim.key).find(|key| !is_held(key))
+    }
+
     /// `since` is when the wait began, which this sets if there is anything to wait for.
-    ///
-    /// A claim that has been deleted or deallocated has nothing to wait for. The last look at the node catches it.
     pub(super) fn check_devices(
         &mut self,
         placement: &Placement,

@@ -159,6 +159,12 @@ impl Engine {
                 Err(failure("context deadline exceeded"))
             };
         }
+        if let Some(claim) = self.lost_claim(&waiting.placement) {
+            return Err(format!(
+                "resource claim {claim} no longer has devices on node {:?}",
+                waiting.placement.node
+            ));
+        }
         match self.check_devices(&waiting.placement, &mut waiting.devices_since, now) {
             Readiness::Ready => Ok(None),
             Readiness::WaitingUntil(deadline) => Ok(Some(deadline)),

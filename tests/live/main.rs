@@ -6,6 +6,7 @@ mod support;
 mod autoscalers;
 mod claims;
 mod connecting;
+mod devices;
 mod differential;
 mod events;
 mod everyday;

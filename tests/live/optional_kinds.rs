@@ -189,5 +189,5 @@ fn a_kind_is_forbidden_and_only_the_pods_that_depend_on_it_wait() {
     forbid(&plane, &installed, "no such resource");
     assert_eq!(plane.await_node("second"), "a");
     assert_eq!(warnings(&berth).len(), 2, "{}", berth.log());
-    assert_eq!(metric(&get("metrics").1, "berth_resource_unavailable"), 0.0);
+    assert_eq!(metric(&get("metrics").1, r#"berth_resource_unavailable{reason="forbidden""#), 0.0);
 }

@@ -16,9 +16,15 @@ pub const GATES: [&str; 5] = [
     "DRAExtendedResource=true",
 ];
 
-/// The lines of `selectors.txt`.
-pub fn true_selectors() -> impl Iterator<Item = &'static str> {
-    include_str!("selectors.txt").lines().filter(|line| !line.is_empty() && !line.starts_with('#'))
+fn selectors_in(text: &str) -> Vec<String> {
+    text.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).map(String::from).collect()
+}
+
+/// The lines of `selectors.txt`: those that 1.34 accepts, and the rest.
+pub fn true_selectors() -> [Vec<String>; 2] {
+    let text = std::fs::read_to_string(super::repository("tests/support/selectors.txt")).unwrap();
+    let (accepted, refused) = text.split_at(text.find("# Refused by 1.34").unwrap());
+    [accepted, refused].map(selectors_in)
 }
 
 /// The device for which they all hold.

@@ -29,6 +29,7 @@ pub struct DeviceRules {
     /// `distinctAttribute` compares a device with all the others, not only with the last of each request.
     pub compares_all_distinct: bool,
     /// In mode `All`, a device with too little capacity left fails the request instead of being left out.
+    /// One that could never be large enough is still left out.
     pub all_needs_capacity: bool,
     /// A DeviceTaintRule with no selector taints nothing instead of everything.
     pub taint_rule_needs_selector: bool,

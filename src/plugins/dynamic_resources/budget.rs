@@ -40,6 +40,12 @@ impl Budget {
     #[inline]
     pub fn spend(&self, steps: usize) -> Result<(), Failure> {
         self.spend_in_slice(steps);
+        self.spend_on_node(steps)
+    }
+
+    /// Counts steps towards the node's limit alone.
+    #[inline]
+    pub fn spend_on_node(&self, steps: usize) -> Result<(), Failure> {
         self.on_node.set(self.on_node.get() + steps);
         if self.on_node.get() > STEPS_PER_NODE { Err(Failure::TooLong) } else { Ok(()) }
     }

@@ -6,7 +6,7 @@ use super::declaration::{
     CANNOT_ALLOCATE, CLAIM_UNAVAILABLE, INVALID_POOLS, LEFTOVER_CLAIM, SEARCH_TOO_LONG,
 };
 use super::inquiry::Inquiry;
-use super::{is_available, leftover_claim};
+use super::{claims_of, is_available, leftover_claim};
 use crate::model::{BindingProgress, DeviceClaim, DeviceRules};
 use crate::plugins::{Cycle, Filter, Overlay, Prepared, Reason, Reasons, Scores, Sieve, Tally};
 use crate::state::{NodeSet, Slot};
@@ -128,7 +128,13 @@ impl Filter for Devices<'_> {
     fn still_admits(&self, slot: Slot) -> bool {
         let lacks_resource =
             self.cycle.state.nodes.get(slot).is_some_and(|node| !self.inquiry.lacked_by(node).is_empty());
-        let is_served = !lacks_resource || self.leftover.is_some_and(|claim| claim.allocation.is_some());
+        let is_served = !lacks_resource
+            || self
+                .cycle
+                .state
+                .devices
+                .extended_claims_of(self.cycle.pod)
+                .any(|claim| claim.allocation.is_some());
         is_served && !self.inquiry.has_open_claims() && self.stranded_claims(slot).next().is_none()
     }
 
@@ -172,11 +178,15 @@ impl Filter for Devices<'_> {
 
 /// Prefers the nodes on which `firstAvailable` requests get their earlier alternatives.
 pub(super) fn score(cycle: &Cycle<'_>, feasible: &NodeSet) -> Option<Scores> {
-    if cycle.pod.device_claims.is_empty() {
+    if cycle.pod.device_claims.is_empty() || !DeviceRules::of(&cycle.state.features).scores_alternatives {
+        return None;
+    }
+    let claims = claims_of(cycle.state, cycle.pod).ok()?;
+    if claims.iter().flat_map(|claim| &claim.spec.demand.requests).all(|request| request.exactly.is_some()) {
         return None;
     }
     let inquiry = Inquiry::new(cycle.state, cycle.profile, cycle.pod, &cycle.caches.devices)?;
-    if !inquiry.rules().scores_alternatives || !inquiry.needs_search() {
+    if !inquiry.needs_search() {
         return None;
     }
     inquiry.judge_all(feasible, &Budget::unsliced(), |_| false);

@@ -11,8 +11,7 @@ use crate::model::{DeviceSelector, DeviceTraits, Interned, Map, Str};
 
 /// A run that takes more steps than this is remembered. A shorter one is about as quick as looking it up.
 const WORTH_REMEMBERING: usize = 100;
-/// What a test counts towards the limit for a node, however it was answered.
-const STEPS_PER_TEST: usize = WORTH_REMEMBERING / 8;
+const STEPS_TO_RECALL: usize = 4;
 const STEPS_TO_PARSE_A_BYTE: usize = 4;
 /// Rough sizes in memory.
 const BYTES_PER_SOURCE_BYTE: usize = 64;
@@ -81,25 +80,27 @@ impl Selector {
             Ok(program) => program,
             Err(cause) => return Ok(Err(cause.clone())),
         };
+        // The node is charged alike whether or not the result was remembered.
         if let Some(selection) = self.remembered.borrow().get(device) {
-            budget.spend(STEPS_PER_TEST)?;
+            budget.spend_in_slice(STEPS_TO_RECALL);
+            budget.spend_on_node(WORTH_REMEMBERING)?;
             return Ok(selection.clone());
         }
         let pattern_bytes = program.pattern_bytes();
-        let Run { result, work } = contained(|| program.run(device)).unwrap_or_else(|| Run {
-            result: Err("CEL runtime error: the interpreter failed".into()),
-            work: 1,
-        });
+        let failed =
+            || Run { result: Err("CEL runtime error: the interpreter failed".into()), work: 1, cost: 1 };
+        let Run { result, work, cost } = contained(|| program.run(device)).unwrap_or_else(failed);
         let selection = result.map_err(Str::from);
-        self.bytes.update(|bytes| (bytes + program.pattern_bytes()).saturating_sub(pattern_bytes));
         if work > WORTH_REMEMBERING {
             self.remembered.borrow_mut().insert(device.clone(), selection.clone());
-            self.bytes.update(|bytes| bytes + BYTES_PER_RESULT);
+            self.bytes.update(|bytes| {
+                (bytes + BYTES_PER_RESULT + program.pattern_bytes()).saturating_sub(pattern_bytes)
+            });
             budget.spend_on_cache(work)?;
         } else {
-            budget.spend_in_slice(work.saturating_sub(STEPS_PER_TEST));
+            budget.spend_in_slice(work);
         }
-        budget.spend(STEPS_PER_TEST)?;
+        budget.spend_on_node(cost.min(WORTH_REMEMBERING))?;
         Ok(selection)
     }
 }

@@ -47,7 +47,8 @@ impl<'a> Duel<'a> {
     /// `config` is for our engines. Call `start_oracle` once the nodes with images exist.
     pub fn new(plane: &'a Plane, seed: u64, config: &Value, tally: &'a mut Tally) -> Self {
         let gates: Vec<_> = plane.gates.iter().map(String::as_str).collect();
-        let features = Features::of(Release::parse(&super::version()).unwrap(), &gates).unwrap();
+        let release = Release::parse(text(&plane.api.get("/version")["gitVersion"])).unwrap();
+        let features = Features::of(release, &gates).unwrap();
         let options = |tuning| Options {
             features: features.clone(),
             seed,

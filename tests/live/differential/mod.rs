@@ -221,7 +221,11 @@ fn claims_match(
             let pod = needs.pop().unwrap();
             needs.iter().for_each(|object| duel.put(object.clone()));
             let keeps = kind == "PersistentVolumeClaim" && duel.random.chance(25);
-            duel.try_pod(&pod, keeps).map_err(|difference| format!("{difference}\n{}", json!(needs)))?;
+            if let Err(difference) = duel.try_pod(&pod, keeps) {
+                let is_supply = |object: &&Value| object["kind"] != "Pod";
+                let supplies: Vec<_> = duel.objects.values().filter(is_supply).collect();
+                return Err(format!("{difference}\n{}\namong {}", json!(needs), json!(supplies)));
+            }
             needs.iter().filter(|_| !keeps).for_each(|object| duel.delete(object));
         }
         Ok(())
@@ -280,4 +284,31 @@ fn devices_match() {
         Random::pod_with_devices,
     );
     assert!(tally.placed > 50 && tally.reasons.contains("cannot allocate all claims"), "{tally:?}");
+}
+
+/// Later releases forbid the slices that this generates, so it always runs against 1.34.3.
+#[test]
+fn partitions_taints_and_extended_resources_match() {
+    let gates = "--feature-gates=DRAPartitionableDevices=true,DRADeviceTaints=true,DRADeviceBindingConditions=true,\
+        DRAExtendedResource=true";
+    let tally = claims_match(
+        Plane::with("1.34.3", &[gates, "--runtime-config=resource.k8s.io/v1alpha3=true"]),
+        Random::gated_device_classes(),
+        "ResourceClaim",
+        Random::gated_device_supply,
+        Random::pod_with_gated_devices,
+    );
+    assert!(tally.placed > 25 && tally.reasons.contains("cannot allocate all claims"), "{tally:?}");
+}
+
+#[test]
+fn shares_match() {
+    let tally = claims_match(
+        plane_with(&["--feature-gates=DRAConsumableCapacity=true"]),
+        Random::device_classes(),
+        "ResourceClaim",
+        Random::shared_device_supply,
+        Random::pod_with_shares,
+    );
+    assert!(tally.placed > 25 && tally.reasons.contains("cannot allocate all claims"), "{tally:?}");
 }

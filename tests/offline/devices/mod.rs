@@ -3,6 +3,7 @@
 mod cost;
 mod explaining;
 mod preparing;
+mod reference;
 mod rules;
 
 use std::time::Duration;

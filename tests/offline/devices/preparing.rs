@@ -94,7 +94,7 @@ fn the_timeout_runs_from_the_allocation() {
 fn a_claim_that_is_deallocated_during_the_wait_stops_the_binding() {
     let (mut engine, _) = awaiting(Options::default());
     upsert(&mut engine, &claim_of("c", [json!({})]));
-    assert!(failure_at(&mut engine, SECOND).contains("no longer fits"));
+    assert!(failure_at(&mut engine, SECOND).contains("no longer has devices"));
 }
 
 /// The made-up claim as the API server would return it after the last write.

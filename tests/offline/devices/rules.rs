@@ -29,7 +29,7 @@ fn on_numa(values: &[Value]) -> Value {
 #[test]
 fn selectors_have_the_kubernetes_libraries() {
     let mut engine = cluster(34, [slice("a", [specimen("gpu")])]);
-    for source in true_selectors() {
+    for source in &true_selectors().concat() {
         assert_eq!(outcome(&mut engine, &claim_of("c", [selecting(source)])), "a", "{source}");
         let denial = format!("!({source}\n)");
         assert!(outcome(&mut engine, &claim_of("c", [selecting(&denial)])).contains(NO_FIT), "{denial}");
@@ -156,7 +156,12 @@ fn what_1_37_changes() {
     let three = constrained(claim_of("c", [json!({"count": 3})]), "distinctAttribute");
     fits_only_before(&[on_numa(&[0, 1, 0].map(|numa| json!({"int": numa})))], &three);
     let all = claim_of("c", [share_of("2Gi").with(json!({"allocationMode": "All"}))]);
-    fits_only_before(&[slice("a", [shareable("small", "1Gi"), shareable("large", "4Gi")])], &all);
+    let sizes = slice("a", [shareable("small", "1Gi"), shareable("busy", "4Gi"), shareable("idle", "4Gi")]);
+    let share = json!({"driver": DRIVER, "pool": "a", "device": "busy", "shareID": "s", "consumedCapacity": {"memory": "3Gi"}});
+    let holder = claim_of("holder", [json!({})])
+        .with(json!({"status": {"allocation": {"devices": {"results": [share]}}}}));
+    assert_eq!(in_both(std::slice::from_ref(&sizes), &all), ["a", "a"]);
+    fits_only_before(&[sizes, holder], &all);
 
     let [before, after] = in_both(&[gpus("a", 1), taint_rule("v1", Value::Null)], &any_gpu());
     assert!(before.contains(NO_FIT) && after == "a");

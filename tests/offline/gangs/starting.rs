@@ -210,6 +210,10 @@ fn no_member_is_bound_until_every_claim_is_written() {
     }
     let pods = take_preparations(yard.run());
     assert_eq!(pods.len(), 2);
+    let results = json!([{"request": "gpu", "driver": "gpu.example.com", "pool": "a", "device": "gpu-0"}]);
+    yard.add([
+        device_claim("gpu0").with(json!({"status": {"allocation": {"devices": {"results": results}}}}))
+    ]);
     yard.engine.conclude(Outcome::Prepared { pod: pods[0].clone(), result: Ok(()) }, yard.now);
     assert_eq!(yard.run().bound, [""; 0]);
     yard.engine.conclude(Outcome::Prepared { pod: pods[1].clone(), result: Err("refused".into()) }, yard.now);

@@ -2,6 +2,7 @@
 //! loses and delays requests, and crashes the scheduler, all from a seed. `WORLD_SEEDS` and `WORLD_STEPS`
 //! make a longer run, `WORLD_FIRST_SEED` replays one, and `WORLD_TRACE=1` prints what happens in it.
 
+mod devices;
 mod extender;
 mod fairness;
 mod gangs;
@@ -52,12 +53,21 @@ enum Twist {
     ClaimRaces,
     /// The cluster runs the newest release, so pods are nominated before they are bound, among much else.
     NewestRelease,
+    /// As `NewestRelease`, with devices that are shared, partitioned, slow to attach, and behind an extended resource.
+    Sharing,
 }
 
 impl Twist {
     fn features(self) -> Features {
-        Features::of(if self == Self::NewestRelease { Release::NEWEST } else { Release::DEFAULT }, &[])
-            .unwrap()
+        Features::of(
+            if matches!(self, Self::NewestRelease | Self::Sharing) {
+                Release::NEWEST
+            } else {
+                Release::DEFAULT
+            },
+            &[],
+        )
+        .unwrap()
     }
 }
 
@@ -77,6 +87,8 @@ struct Call {
 struct Tally {
     binds: usize,
     binds_with_claims: usize,
+    /// Under [`Twist::Sharing`]: with a share, a partition, a binding condition, and an extended resource.
+    binds_by_device: [usize; 4],
     evictions: usize,
     late_writes: usize,
     /// The pods that were taken from the queue while one of higher priority waited, and had to be shown not to fit.
@@ -397,6 +409,11 @@ fn preemption_evicts_only_for_pods_that_need_the_room() {
 #[test]
 fn no_volume_or_device_is_given_out_twice() {
     assert!(run_share(Mode::Claims, Twist::None).binds_with_claims > 0);
+}
+
+#[test]
+fn no_share_or_counter_is_given_out_twice() {
+    assert!(run_share(Mode::Claims, Twist::Sharing).binds_by_device.iter().all(|binds| *binds > 0));
 }
 
 #[test]

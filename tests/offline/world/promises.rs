@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use http::Method;
 use kube_berth::engine::{Action, Answer, Outcome, Placement, Verdict, rank};
-use kube_berth::model::{Change, Features, Kind, Object, Pod, PodDeviceClaim, Release, Str, items};
+use kube_berth::model::{Change, Features, Interned, Kind, Object, Pod, PodDeviceClaim, Release, Str, items};
 use kube_berth::plugins::Sieve;
 use kube_berth::state::NodeSet;
 use serde_json::Value;
@@ -13,6 +13,7 @@ use serde_json::Value;
 use super::scheduler::new_engine;
 use super::server::Request;
 use super::{Mode, Twist, World, extender};
+use crate::support::devices::GPU_RESOURCE;
 use crate::support::objects::decode_pod;
 use crate::twin::Twin;
 
@@ -22,6 +23,8 @@ pub struct Account {
     told: Twin,
     /// The node of each pod that has been placed and is not yet seen bound, by UID.
     pub assumed: BTreeMap<Str, Str>,
+    /// The pods whose latest placement makes up a claim for an extended resource.
+    pub with_made_up_claim: BTreeSet<Str>,
     /// The pods that its own bindings have bound.
     pub bound: BTreeSet<Str>,
     /// The victims chosen for a pod that really was waiting at the time.
@@ -63,8 +66,17 @@ impl World {
         self.server.truth.pods().find(|pod| pod.uid == uid)
     }
 
-    fn check_placement(&mut self, Placement { pod, node, .. }: &Placement) {
-        let totals = self.account.believed().view(pod).totals();
+    fn check_placement(&mut self, Placement { pod, node, devices, .. }: &Placement) {
+        self.account.with_made_up_claim.remove(&pod.uid);
+        if devices.iter().any(|plan| plan.creation.is_some()) {
+            self.account.with_made_up_claim.insert(pod.uid.clone());
+        }
+        // The twin knows nothing of devices, so it would want every extended resource from the node itself.
+        let (twin, mut plain) = (self.account.believed(), Pod::clone(pod));
+        if self.twist == Twist::Sharing {
+            plain.demand = Interned::new(pod.demand.with_request(GPU_RESOURCE, 0));
+        }
+        let totals = twin.view(&plain).totals();
         assert!(totals.contains_key(node), "{} does not fit {node}", pod.key);
         // Nominations and claims close nodes in ways that the twin does not follow.
         let is_best = totals.get(node) == totals.values().max();
@@ -196,11 +208,17 @@ impl World {
         }
         self.tally.binds += 1;
         self.tally.binds_with_claims += usize::from(pod.volumes.len() + pod.device_claims.len() > 0);
+        if self.twist == Twist::Sharing {
+            self.check_devices_of(&Arc::clone(pod));
+        }
     }
 
     pub(super) fn check_step(&self) {
         let pods = self.scheduler.engine.state().pods();
         assert_eq!(pods.values().filter(|record| record.is_assumed()).count(), self.account.assumed.len());
+        if self.twist == Twist::Sharing {
+            return self.check_amounts();
+        }
         let is_caught_out = |uid: &Str| self.etcd.caught_out.contains(uid);
         let (mut devices, mut served) = (BTreeSet::new(), BTreeSet::new());
         for object in self.server.truth.objects.values() {

@@ -30,14 +30,9 @@ impl Request {
             if words[at] == "namespaces" { (words[at + 1], &words[at + 2..]) } else { ("", &words[at..]) };
         let kind =
             *Kind::ALL.iter().find(|kind| kind.plural() == rest[0] && path.contains(kind.api_version()))?;
-        Some(Self {
-            method,
-            kind,
-            key: Key::new(namespace, rest[1]),
-            part: rest[2..].concat(),
-            body,
-            verb: None,
-        })
+        // An object that is being created is named only in the body.
+        let key = Key::new(namespace, rest.get(1).copied().or(body["metadata"]["name"].as_str())?);
+        Some(Self { method, kind, key, part: rest.iter().skip(2).copied().collect(), body, verb: None })
     }
 
     /// The UID of the pod that it binds.
@@ -133,6 +128,9 @@ impl Server {
 
     /// The object, or the code of the refusal.
     pub fn answer(&mut self, Request { method, kind, key, part, body, .. }: &Request) -> Result<Value, u16> {
+        if *method == Method::POST && part.is_empty() {
+            return if self.get(*kind, key).is_some() { Err(409) } else { Ok(self.put(body.clone())) };
+        }
         let mut object = self.get(*kind, key).ok_or(404u16)?.clone();
         let wanted = if *method == Method::DELETE { &body["preconditions"] } else { &body["metadata"] };
         if ["uid", "resourceVersion"]
@@ -149,6 +147,12 @@ impl Server {
             ("POST", "binding") => object.with(
                 json!({"spec": {"nodeName": body["target"]["name"]}, "status": {"nominatedNodeName": null}}),
             ),
+            ("DELETE", _)
+                if *kind != Kind::Pod && items(&object["metadata"]["finalizers"]).next().is_none() =>
+            {
+                self.delete(*kind, key);
+                return Ok(object);
+            }
             ("DELETE", _) => object.with(terminating()),
             ("PUT", "status") => {
                 object["status"] = body["status"].clone();

@@ -4,8 +4,9 @@ use kube_berth::model::{Key, Kind, Object, PodDeviceClaim, items};
 use serde_json::{Value, json};
 
 use super::server::terminating;
-use super::{Mode, Twist, World, extender};
+use super::{Mode, Twist, World, devices, extender};
 use crate::support::client::{name, text};
+use crate::support::devices::backing_class;
 use crate::support::objects::*;
 use crate::support::random::NAMESPACES;
 
@@ -14,7 +15,11 @@ const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 impl World {
     pub(super) fn found_cluster(&mut self) {
         (0..6).for_each(|_| self.add_node());
-        self.server.put(device_class("gpu", "true"));
+        self.server.put(if self.twist == Twist::Sharing {
+            backing_class()
+        } else {
+            device_class("gpu", "true")
+        });
         self.server.put(storage_class("local", "kubernetes.io/no-provisioner"));
         self.server.put(storage_class("cloud", "disk.example.com"));
         if self.twist == Twist::StrictBudgets {
@@ -28,7 +33,11 @@ impl World {
             return self.add_racked_node();
         }
         let node = self.server.put(self.random.node(true));
-        if self.mode == Mode::Claims {
+        if self.twist == Twist::Sharing {
+            for slice in devices::supplies(name(&node)) {
+                self.server.put(slice);
+            }
+        } else if self.mode == Mode::Claims {
             self.server.put(gpus(name(&node), if self.twist == Twist::ClaimRaces { 4 } else { 1 }));
             self.server.put(local_volume(name(&node), name(&node)));
         }
@@ -41,6 +50,9 @@ impl World {
 
     /// A few pods share a claim.
     fn claim_for(&mut self, pod: Value) -> Value {
+        if self.twist == Twist::Sharing {
+            return self.wanting_devices(pod);
+        }
         let (fresh, class) = (self.random.name("claim"), self.random.pick(&["local", "local", "cloud"]));
         let device_odds = if self.twist == Twist::ClaimRaces { 90 } else { 50 };
         let (kind, claim, uses): (_, _, fn(&str) -> Value) = match self.random.chance(device_odds) {
@@ -118,6 +130,9 @@ impl World {
         if self.twist == Twist::StrictBudgets {
             self.count_healthy_pods();
         }
+        if self.twist == Twist::Sharing {
+            self.attach_devices(may_fail);
+        }
         let pods: Vec<_> = self.server.truth.pods().cloned().collect();
         for (key, claim) in all(self, Kind::PersistentVolumeClaim) {
             let node = &claim["metadata"]["annotations"][SELECTED_NODE];
@@ -149,7 +164,9 @@ impl World {
                 .iter()
                 .filter(|consumer| pods.iter().any(|pod| consumer["uid"] == *pod.uid))
                 .collect();
-            if !pods.iter().any(|pod| pod.device_claims.contains(&PodDeviceClaim::Named(key.name.clone()))) {
+            let (named, owner) =
+                (PodDeviceClaim::Named(key.name.clone()), &claim["metadata"]["ownerReferences"][0]["uid"]);
+            if !pods.iter().any(|pod| pod.device_claims.contains(&named) || *owner == *pod.uid) {
                 self.server.delete(Kind::ResourceClaim, &key);
             } else if living.len() < consumers.len() {
                 let status = if living.is_empty() { Value::Null } else { json!({"reservedFor": living}) };

@@ -1,6 +1,7 @@
 //! Seeded manifests that the real API server accepts, dense enough in labels and limits to make rules collide.
 
 mod claims;
+mod devices;
 mod later;
 mod pods;
 mod profiles;

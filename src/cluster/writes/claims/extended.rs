@@ -10,11 +10,13 @@ use super::devices::{FINALIZER, consumers};
 use super::edit::Part;
 use crate::cluster::retry::patiently;
 use crate::cluster::writes::Writer;
+use crate::cluster::writes::delivery::{Fate, Finding, Sort, Write, deliver};
 use crate::cluster::{ApiError, paths};
-use crate::model::{DeviceClaim, EXTENDED_CLAIM_ANNOTATION, Kind, Pod};
+use crate::model::{DeviceClaim, EXTENDED_CLAIM_ANNOTATION, Kind, Pod, Str};
 use crate::plugins::dynamic_resources::ClaimCreation;
 
-/// Each of these requests is harmless to repeat.
+const STATUS_FIELD: &str = "extendedResourceClaimStatus";
+/// Creating and deleting the claim are harmless to repeat.
 const TRIES: u32 = 5;
 
 fn manifest(claim: &DeviceClaim, creation: &ClaimCreation, pod: &Pod) -> Value {
@@ -39,10 +41,49 @@ fn manifest(claim: &DeviceClaim, creation: &ClaimCreation, pod: &Pod) -> Value {
     })
 }
 
-/// The UID makes the API server refuse the patch for a new pod of the same name.
-fn status_patch(claim: &DeviceClaim, creation: &ClaimCreation, pod: &Pod) -> Value {
-    let status = json!({"resourceClaimName": claim.key.name, "requestMappings": creation.mappings});
-    json!({"metadata": {"uid": pod.uid}, "status": {"extendedResourceClaimStatus": status}})
+/// Sets or clears a pod's `extendedResourceClaimStatus`. It names the version that it read, so that a try which
+/// lands late cannot overwrite what a later placement has written.
+struct StatusEdit<'a> {
+    writer: &'a Writer,
+    pod: &'a Pod,
+    wanted: Value,
+    version: Option<Str>,
+}
+
+impl Write for StatusEdit<'_> {
+    const SORT: Sort = Sort::Edit;
+
+    fn version(&self) -> Option<Str> {
+        self.version.clone()
+    }
+
+    async fn send(&self) -> Result<(), ApiError> {
+        let path = format!("{}/status", paths::object(Kind::Pod, &self.pod.key));
+        let metadata = json!({"uid": self.pod.uid, "resourceVersion": self.version});
+        let patch = json!({"metadata": metadata, "status": {STATUS_FIELD: self.wanted}});
+        self.writer.api.send(Method::PATCH, &path, &patch).await.map(drop)
+    }
+
+    async fn read(&mut self) -> Result<Finding, ApiError> {
+        let pod = match self.writer.api.get(&paths::object(Kind::Pod, &self.pod.key)).await {
+            Err(error) if error.code() == Some(404) => return Ok(Finding::Overtaken),
+            reply => reply?,
+        };
+        self.version = pod["metadata"]["resourceVersion"].as_str().map(Str::from);
+        Ok(if pod["metadata"]["uid"] != *self.pod.uid {
+            Finding::Overtaken
+        } else if pod["spec"]["nodeName"].is_string() {
+            // An earlier leader's binding has landed, and the kubelet needs the status and the claim as they are.
+            Finding::Impossible {
+                version: self.version(),
+                cause: ApiError::refusal("the pod has been bound"),
+            }
+        } else if pod["status"][STATUS_FIELD] == self.wanted {
+            Finding::Landed
+        } else {
+            Finding::Wanted { version: self.version() }
+        })
+    }
 }
 
 impl Writer {
@@ -74,12 +115,25 @@ impl Writer {
         creation: &ClaimCreation,
         pod: &Pod,
     ) -> Result<(), ApiError> {
-        let path = format!("{}/status", paths::object(Kind::Pod, &pod.key));
-        let body = status_patch(claim, creation, pod);
-        patiently(TRIES, || self.api.send(Method::PATCH, &path, &body)).await.map(drop)
+        self.set_claim_status(
+            pod,
+            json!({"resourceClaimName": claim.key.name, "requestMappings": creation.mappings}),
+        )
+        .await
     }
 
+    async fn set_claim_status(&self, pod: &Pod, wanted: Value) -> Result<(), ApiError> {
+        match deliver(StatusEdit { writer: self, pod, wanted, version: None }).await {
+            // A pod that has gone needs no status, and its binding will come to nothing.
+            Fate::Landed | Fate::Overtaken => Ok(()),
+            Fate::Failed { cause, .. } => Err(cause),
+        }
+    }
+
+    /// The pod stops naming the claim first. It may next go to a node that lists the resource, where nothing would
+    /// replace the status, and the kubelet would wait for a claim that does not exist.
     pub(super) async fn delete_claim(&self, claim: &DeviceClaim, pod: &Pod) -> Result<(), ApiError> {
+        self.set_claim_status(pod, Value::Null).await?;
         let unprotect = |json: &mut Value| {
             if consumers(json).any(|consumer| consumer["uid"] != *pod.uid) {
                 return Err("another pod uses it".into());

@@ -64,6 +64,11 @@ impl Shortage {
 }
 
 impl Objection<'_> {
+    /// Whether a capacity would be enough, were it not for the shares of other requests.
+    pub fn is_due_to_others(&self) -> bool {
+        matches!(self, Self::Capacity { shortage, .. } if shortage.needed <= shortage.total)
+    }
+
     /// How much is left of what has run short.
     pub fn room(&self) -> Option<Quantity> {
         match self {
@@ -214,14 +219,18 @@ impl<'a> Search<'a> {
         for draw in &offer.device.terms.draws {
             let set = &draw.id;
             let account = pool.counters.of_set(set);
-            for (name, _) in &draw.counters {
+            for (name, amount) in &draw.counters {
                 let Some(counter) = account.counter(name) else { return Some(Objection::InvalidPool) };
                 let mut used = counter.drawn;
                 for pick in picks.iter().filter(|pick| pick.pays && pick.pool == pool.id) {
                     used += draw_of(pick.device, set, name);
                 }
-                if let Some(shortage) = Shortage::find(draw_of(offer.device, set, name), used, counter.total)
-                {
+                let needed = if offer.device.terms.draws.len() == 1 {
+                    *amount
+                } else {
+                    draw_of(offer.device, set, name)
+                };
+                if let Some(shortage) = Shortage::find(needed, used, counter.total) {
                     return Some(Objection::Counter { set, name, shortage });
                 }
             }

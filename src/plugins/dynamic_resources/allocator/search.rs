@@ -161,8 +161,8 @@ impl<'a> Search<'a> {
             return Ok(Standing::PassedOver);
         }
         if wants_all
-            && !offers.rules.all_needs_capacity
-            && self.capacity_objection(&[], alternative, at).is_some()
+            && let Some(objection) = self.capacity_objection(&[], alternative, at)
+            && !(offers.rules.all_needs_capacity && objection.is_due_to_others())
         {
             return Ok(Standing::PassedOver);
         }

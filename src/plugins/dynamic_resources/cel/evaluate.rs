@@ -6,7 +6,7 @@ use super::expression::{Binding, Expression, Fold, Item, Lookup, Loop};
 use super::meter::Meter;
 use super::operators::find_entry;
 use super::value::{Error, Section, Value};
-use super::{Outcome, library};
+use super::{Outcome, library, shortcut};
 use crate::model::{Attribute, DeviceTraits, Scalar, Str};
 
 const DEVICE_FIELDS: [&str; 4] = ["driver", "attributes", "capacity", "allowMultipleAllocations"];
@@ -126,7 +126,12 @@ impl<'a> Evaluator<'a> {
     fn logic(&mut self, decisive: bool, operands: &'a [Expression]) -> Outcome {
         let mut logic = Logic { decisive, first_error: None };
         for operand in operands {
-            if logic.is_decided_by(self.evaluate_in_place(operand))? {
+            let quick = if self.variables.is_empty() { shortcut::test(operand, self.device) } else { None };
+            let is_decided = match quick {
+                Some(value) => self.meter.charge(shortcut::STEPS).map(|()| value == decisive)?,
+                None => logic.is_decided_by(self.evaluate_in_place(operand))?,
+            };
+            if is_decided {
                 return Ok(Value::Bool(decisive));
             }
         }

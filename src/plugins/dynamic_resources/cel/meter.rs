@@ -30,6 +30,10 @@ impl<'a> Meter<'a> {
         Self { cost: 0, saved: 0, patterns, used: SmallVec::new() }
     }
 
+    pub fn cost(&self) -> usize {
+        self.cost
+    }
+
     pub fn work(&self) -> usize {
         self.cost.min(MAX_COST).saturating_sub(self.saved)
     }

@@ -14,6 +14,7 @@ mod meter;
 mod operators;
 mod parser;
 mod patterns;
+mod shortcut;
 mod value;
 
 use crate::model::DeviceTraits;
@@ -37,6 +38,8 @@ pub struct Run {
     pub result: Result<bool, String>,
     /// Roughly how long it took, in steps of some tens of nanoseconds.
     pub work: usize,
+    /// What it would have taken with nothing cached.
+    pub cost: usize,
 }
 
 impl Program {
@@ -48,6 +51,9 @@ impl Program {
     }
 
     pub fn run(&self, device: &DeviceTraits) -> Run {
+        if let Some(matches) = shortcut::test(&self.expression, device) {
+            return Run { result: Ok(matches), work: shortcut::STEPS, cost: shortcut::STEPS };
+        }
         let mut evaluator = Evaluator::new(device, Meter::new(&self.patterns));
         let result = match evaluator.evaluate(&self.expression) {
             Ok(Value::Bool(matches)) => Ok(matches),
@@ -56,7 +62,7 @@ impl Program {
             }
             Err(error) => Err(error.to_string()),
         };
-        Run { result, work: evaluator.meter.work() }
+        Run { result, work: evaluator.meter.work(), cost: evaluator.meter.cost() }
     }
 
     /// An upper bound on the memory of the regular expressions that its runs have compiled.
@@ -82,7 +88,7 @@ mod tests {
                 program.run(&device);
                 program.run(&device)
             }
-            Err(cause) => Run { result: Err(cause), work: 0 },
+            Err(cause) => Run { result: Err(cause), work: 0, cost: 0 },
         }
     }
 
@@ -94,7 +100,7 @@ mod tests {
             (format!("['^x', '^G'].exists(pattern, {uuid}.matches(pattern))"), 500),
             (format!("['a', 'b'].all(name, {uuid} != name)"), 40),
         ] {
-            let Run { result, work } = run(&source);
+            let Run { result, work, .. } = run(&source);
             assert_eq!(result, Ok(true), "{source}");
             assert!(work <= most, "{source} took {work} steps");
         }
@@ -132,6 +138,30 @@ mod tests {
             assert!(error.contains(expected), "{source:.60}: {error}");
         }
         assert_eq!(run(&("false||".repeat(1400) + "true")).result, Ok(true));
+    }
+
+    #[test]
+    fn the_shortcut_agrees_with_the_evaluator() {
+        let uuid = "device.attributes[device.driver].uuid";
+        let operands = [
+            "1",
+            "2",
+            "true",
+            "false",
+            "'G'",
+            "'gpu.example.com'",
+            "device.driver",
+            uuid,
+            "device.attributes.x.uuid",
+        ];
+        for operator in ["==", "!=", "<", "<=", ">", ">=", "+", "in"] {
+            for (left, right) in operands.iter().flat_map(|left| operands.map(|right| (left, right))) {
+                let (short, long) =
+                    (format!("{left} {operator} {right}"), format!("dyn({left}) {operator} {right}"));
+                assert_eq!(run(&short).result, run(&long).result, "{short}");
+            }
+        }
+        assert_eq!(run("cel.bind(device, {'driver': 'x'}, device.driver == 'x' && true)").result, Ok(true));
     }
 
     #[test]
