@@ -151,12 +151,22 @@ impl Extenders {
 
     async fn judge_nodes(&self, pod: &Pod, offered: Vec<Str>) -> Result<NodeAdvice, String> {
         let mut names = offered.clone();
+        let refused = self.filter(pod, &mut names).await?;
+        // With one node left there is nothing to choose.
+        let scores = if names.len() > 1 { self.prioritize(pod, &names).await? } else { Map::default() };
+        let passed =
+            names.into_iter().map(|node| PassedNode { bonus: scores.get(&node).copied().unwrap_or(0), node });
+        Ok(NodeAdvice { offered, passed: passed.collect(), refused })
+    }
+
+    /// Leaves in `names` the nodes that every extender passes, and returns the refusals that came with a reason.
+    async fn filter(&self, pod: &Pod, names: &mut Vec<Str>) -> Result<Vec<RefusedNode>, String> {
         let mut refused = Vec::new();
         for (remote, verb) in self.interested(pod, |extender| &extender.filter_verb).collect::<Vec<_>>() {
             if names.is_empty() {
                 break;
             }
-            let reply = remote.call(verb, || self.node_arguments(remote, pod, &names)).await;
+            let reply = remote.call(verb, || self.node_arguments(remote, pod, names)).await;
             let Some(reply) = self.tolerate(remote, reply, remote.settings.ignorable)? else { continue };
             let whole = items(field(field(&reply, "Nodes"), "items")).map(|node| &node["metadata"]["name"]);
             let kept: Set<_> =
@@ -174,13 +184,14 @@ impl Extenders {
                 }
             }
         }
+        Ok(refused)
+    }
+
+    /// Adds up the extenders' weighted scores. As in kube-scheduler, one that fails here is only left out.
+    async fn prioritize(&self, pod: &Pod, names: &[Str]) -> Result<Map<Str, i64>, String> {
         let mut scores: Map<Str, i64> = Map::default();
-        for (remote, verb) in self
-            .interested(pod, |extender| &extender.prioritize_verb)
-            .filter(|_| names.len() > 1)
-            .collect::<Vec<_>>()
-        {
-            let reply = remote.call(verb, || self.node_arguments(remote, pod, &names)).await;
+        for (remote, verb) in self.interested(pod, |extender| &extender.prioritize_verb).collect::<Vec<_>>() {
+            let reply = remote.call(verb, || self.node_arguments(remote, pod, names)).await;
             for entry in items(&self.tolerate(remote, reply, true)?.unwrap_or_default()) {
                 // Bounded so that no reply can overflow a node's total.
                 let score =
@@ -190,9 +201,7 @@ impl Extenders {
                 *total = total.saturating_add(score.saturating_mul(10)).clamp(-(1 << 50), 1 << 50);
             }
         }
-        let passed =
-            names.into_iter().map(|node| PassedNode { bonus: scores.get(&node).copied().unwrap_or(0), node });
-        Ok(NodeAdvice { offered, passed: passed.collect(), refused })
+        Ok(scores)
     }
 
     async fn judge_victims(&self, pod: &Pod, candidates: &[Candidate]) -> Result<Vec<VictimAdvice>, String> {

@@ -180,7 +180,10 @@ impl Document {
         let names: Vec<_> =
             self.profiles.iter().filter_map(|profile| profile.scheduler_name.as_deref()).collect();
         let is_upstream = default_name == DEFAULT_SCHEDULER || names.contains(&DEFAULT_SCHEDULER);
-        let lease = names.first().copied().filter(|_| !is_upstream).unwrap_or("kube-scheduler");
+        let lease = match names.first() {
+            Some(first) if !is_upstream => first,
+            _ => "kube-scheduler",
+        };
         or_default(&mut election.resource_name, lease);
     }
 

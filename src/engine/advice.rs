@@ -37,6 +37,7 @@ pub struct NodeAdvice {
     pub refused: Vec<RefusedNode>,
 }
 
+/// A node that every extender will let the pod have.
 #[derive(Clone, Debug)]
 pub struct PassedNode {
     pub node: Str,
@@ -44,6 +45,7 @@ pub struct PassedNode {
     pub bonus: i64,
 }
 
+/// A node that an extender has turned down, with its reason.
 #[derive(Clone, Debug)]
 pub struct RefusedNode {
     pub node: Str,

@@ -24,6 +24,7 @@ pub struct DeviceWait {
     pub waited: Duration,
 }
 
+/// Whether the devices of a placement are ready for its pod to be bound.
 pub(super) enum Readiness {
     Ready,
     WaitingUntil(Duration),

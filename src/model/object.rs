@@ -13,6 +13,7 @@ use super::{
     Selector, Set, StorageCapacity, StorageClass, Volume, VolumeAttachment, VolumeClaim,
 };
 
+/// A decoded object of any kind that the scheduler watches. Cloning one copies only a pointer.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Object {
     Node(Arc<Node>),
@@ -36,6 +37,7 @@ pub enum Object {
     FinishedPod(Arc<FinishedPod>),
 }
 
+/// One piece of news about the cluster, from a watch, a list or a file.
 #[derive(Clone, Debug)]
 pub enum Change {
     Upsert(Object),

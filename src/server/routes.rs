@@ -26,6 +26,7 @@ pub(super) enum Port {
     Secure,
 }
 
+/// All that is needed to answer a request for health, metrics or the configuration.
 pub struct Routes {
     pub health: Arc<Health>,
     pub metrics: Arc<Metrics>,
@@ -84,7 +85,7 @@ impl Routes {
             ("metrics", "slis") if is_secure => reply(StatusCode::OK, EXPOSITION, self.slis()),
             ("metrics", "resources") if is_secure => {
                 let _turn = self.building.lock().await;
-                let snapshot = Some(self.snapshots.load_full()).filter(|_| self.health.is_leading());
+                let snapshot = self.health.is_leading().then(|| self.snapshots.load_full());
                 let text = tokio::task::spawn_blocking(move || pod_resources(&*snapshot?).ok()).await;
                 reply(StatusCode::OK, EXPOSITION, text.ok().flatten().unwrap_or_default())
             }

@@ -47,6 +47,11 @@ pub(crate) use undo::{Lifted, LogCheckpoints};
 
 use crate::model::{Features, Key, Node, Pod, Str};
 
+/// The cluster as the scheduler believes it to be: what the watches have shown, plus the pods that it has assumed
+/// onto nodes and the volumes and devices that it has reserved.
+///
+/// A pod enters or leaves a node only through [`set_pod`](Self::set_pod) and [`remove_pod`](Self::remove_pod), which
+/// keep every index in step. Plugins only read it.
 #[derive(Clone, Default)]
 pub struct State {
     pub features: Features,
@@ -111,8 +116,12 @@ impl State {
             }
             _ => {
                 // Adding first keeps the slot of a node that only this pod names.
-                slot.into_iter().for_each(|slot| self.shift(slot, pod, 1));
-                old.iter().for_each(|old| self.vacate(old));
+                if let Some(slot) = slot {
+                    self.shift(slot, pod, 1);
+                }
+                if let Some(old) = &old {
+                    self.vacate(old);
+                }
             }
         }
         old
@@ -131,6 +140,7 @@ impl State {
         }
     }
 
+    /// Counts the pod on the node in every index if `by` is 1, and stops counting it if `by` is -1.
     fn shift(&mut self, slot: Slot, pod: &Arc<Pod>, by: i32) {
         if by > 0 {
             self.nodes.add_resident(slot, pod)

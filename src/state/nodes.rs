@@ -29,6 +29,7 @@ struct Row {
     residents: Arc<Vec<Resident>>,
 }
 
+/// A container image, and the nodes that have pulled it.
 #[derive(Clone, Default)]
 pub struct Image {
     /// As the first node to report the name gave it.
@@ -36,6 +37,9 @@ pub struct Image {
     pub holders: SlotSet,
 }
 
+/// Every node, each in a slot, with the pods on it and the indexes that filters use.
+///
+/// A slot lasts while its node exists or any pod names that node, so a slot need not be [`live`](Self::live).
 #[derive(Clone, Default)]
 pub struct Nodes {
     slots: CowMap<Str, Slot>,

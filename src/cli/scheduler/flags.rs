@@ -201,8 +201,11 @@ impl Args for Inert {
     }
 }
 
+/// Lets a flag that was given override a field of the configuration.
 fn set<T: Clone>(field: &mut T, flag: &Option<T>) {
-    flag.iter().for_each(|value| field.clone_from(value));
+    if let Some(value) = flag {
+        field.clone_from(value);
+    }
 }
 
 impl Flags {

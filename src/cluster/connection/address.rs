@@ -8,6 +8,7 @@ use http::uri::{Authority, PathAndQuery};
 use http::{HeaderValue, Uri};
 use percent_encoding::percent_decode_str;
 
+/// The protocol that an address names.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Scheme {
     Http,

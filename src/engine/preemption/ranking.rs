@@ -38,8 +38,10 @@ impl Ranking {
     /// Forgets the nodes that have changed, and returns those of them that are `resolvable`, to be estimated anew.
     pub fn outdated(&mut self, nodes: &Nodes, resolvable: &NodeSet) -> NodeSet {
         let is_cluttered = self.estimates.len() > 2 * nodes.len() || self.misses.len() > nodes.len();
-        let changed =
-            self.position.filter(|_| !is_cluttered).and_then(|position| nodes.log().since(position));
+        let changed = match self.position {
+            Some(position) if !is_cluttered => nodes.log().since(position),
+            _ => None,
+        };
         let outdated = match changed {
             Some(changed) => {
                 let changed: NodeSet = changed.collect();

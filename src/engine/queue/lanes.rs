@@ -64,6 +64,7 @@ struct Call {
 /// The indexes of the extenders that a pod needs.
 pub(in crate::engine) type ExtenderSet = SmallVec<[usize; 2]>;
 
+/// The ready pods that need one set of extenders, and the calls that are under way for others like them.
 #[derive(Default)]
 pub(super) struct Lane {
     extenders: ExtenderSet,
@@ -126,6 +127,7 @@ impl Lane {
     }
 }
 
+/// Every lane. None is ever removed, so a lane's index stays valid.
 #[derive(Default)]
 pub(super) struct Lanes(Vec<Lane>);
 

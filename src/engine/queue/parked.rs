@@ -16,6 +16,7 @@ struct Group {
     members: BTreeMap<u64, Key>,
 }
 
+/// An index over the entries that are in the stage `Parked`.
 #[derive(Default)]
 pub(super) struct Parked {
     groups: Map<u64, Group>,

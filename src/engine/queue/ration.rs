@@ -15,6 +15,7 @@ const SHARE: Duration = Duration::from_millis(100);
 const LEAST_CHARGE: Duration = Duration::from_micros(50);
 const MOST_CHARGE: Duration = Duration::from_millis(10);
 
+/// How much of the current second has gone on attempts that overtook others and then failed.
 #[derive(Default)]
 pub(super) struct Ration {
     period_start: Duration,

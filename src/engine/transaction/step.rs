@@ -22,6 +22,7 @@ pub(in crate::engine) struct Rejection {
     pub by: PluginSet,
 }
 
+/// A pod has been put on a node, and its volumes and devices have been reserved.
 pub(super) struct Placed {
     pub placement: Placement,
     /// The pod is waiting in our queue. A plan that places any other pod is only a what-if.
@@ -32,6 +33,7 @@ pub(super) struct Placed {
     former_pod: Option<Arc<Pod>>,
 }
 
+/// A victim has been taken off its node, with all that it held.
 pub(super) struct Evicted {
     pub victim: Arc<Pod>,
     pub preemptor: Arc<Pod>,
@@ -43,6 +45,7 @@ pub(super) struct Evicted {
     reservations: Vec<Placement>,
 }
 
+/// Room on a node is being held for a pod.
 pub(super) struct Nominated {
     pub pod: Arc<Pod>,
     pub node: Str,

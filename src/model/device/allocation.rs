@@ -22,6 +22,7 @@ pub struct Allocation {
     pub allocation_timestamp: Option<jiff::Timestamp>,
 }
 
+/// The devices that a claim was given, and the configuration that their drivers get with them.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default)]
 pub struct AllocatedDevices {
@@ -64,6 +65,7 @@ pub struct AllocatedConfig {
     pub opaque: Arc<Value>,
 }
 
+/// Whether a piece of configuration came from the DeviceClass or from the claim.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
 pub enum ConfigSource {
     FromClass,

@@ -22,6 +22,7 @@ pub struct CapacityPolicy {
     pub valid_values: Vec<Quantity>,
 }
 
+/// The amounts of a capacity that one share may take. A request is rounded up to the next of them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
 pub struct CapacityRange {

@@ -67,6 +67,7 @@ impl DeviceClaim {
     }
 }
 
+/// What a ResourceClaim asks for. Its configuration is kept apart, since it has no bearing on which devices suit.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct DeviceClaimSpec {
     pub demand: Interned<DeviceDemand>,

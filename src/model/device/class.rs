@@ -14,6 +14,7 @@ pub struct DeviceSelector {
     pub cel: Option<Cel>,
 }
 
+/// A selector in CEL, as text. It is compiled when it is first needed.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
 pub struct Cel {

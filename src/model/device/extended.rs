@@ -9,6 +9,7 @@ use crate::model::{Interned, Str, internable, is_extended};
 /// Every DeviceClass backs the resource that has this before the class's name.
 pub(crate) const CLASS_RESOURCE_PREFIX: &str = "deviceclass.resource.kubernetes.io/";
 
+/// How much of each extended resource each container asks for, in case a DeviceClass backs the resource.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ExtendedRequests {
     /// Each list is in the order in which the containers start.

@@ -80,6 +80,7 @@ impl DeviceSlice {
     }
 }
 
+/// One device of a ResourceSlice: which nodes can use it, what selectors see of it, and on what terms it is given.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Device {
     pub name: Str,
@@ -122,6 +123,7 @@ pub struct CounterSet {
     pub counters: Vec<(Str, Quantity)>,
 }
 
+/// Names a set of counters within its pool. Partitions of one GPU draw on the same set.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct CounterSetId {
     pub name: Str,

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{DeviceSelector, PoolId};
 use crate::model::{Envelope, Str};
 
+/// Keeps a device from the requests that do not tolerate it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
 pub struct DeviceTaint {

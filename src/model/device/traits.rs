@@ -50,6 +50,7 @@ pub enum Scalar {
     Version(Str),
 }
 
+/// The value of one of a device's attributes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
 #[serde(from = "AttributeWire")]
 pub enum Attribute {

@@ -37,6 +37,7 @@ pub(super) struct Shape {
     pub backed: Vec<Backed>,
 }
 
+/// What the search for devices came to on one node.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Verdict {
     /// With the raw score of the alternatives that the pod would get.

@@ -16,6 +16,7 @@ pub struct DeviceCount {
     pub in_use: i64,
 }
 
+/// How many devices of one class each node has, and how many of them are in use.
 pub(super) struct Census {
     /// A request for one device of the class.
     problem: Problem,

@@ -16,6 +16,7 @@ use crate::state::{NodeSet, Slot, State};
 /// What it costs to build a problem, for each selector or constraint of each alternative.
 const STEPS_TO_BUILD: usize = 8;
 
+/// One pod's claims, split into those that are allocated already and those that need devices.
 pub(super) struct Inquiry<'a> {
     pub state: &'a State,
     pub pod: &'a Pod,

@@ -269,8 +269,10 @@ impl Columns {
             scorer,
             weights,
         };
-        let changed =
-            column.position.filter(|_| column.scores.len() == words).and_then(|at| nodes.log().since(at));
+        let changed = match column.position {
+            Some(position) if column.scores.len() == words => nodes.log().since(position),
+            _ => None,
+        };
         match changed {
             Some(slots) => {
                 let slots: SmallVec<[Slot; WORD]> = slots.filter(|slot| slot / WORD < words).collect();

@@ -21,6 +21,7 @@ pub(super) struct Pool {
     pub uses: Map<Str, DeviceUse>,
 }
 
+/// The slices that a driver has published for one generation of a pool.
 #[derive(Clone, Default)]
 pub(super) struct Generation {
     pub number: i64,

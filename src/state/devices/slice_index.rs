@@ -19,6 +19,7 @@ enum Anchor {
     Nothing,
 }
 
+/// Finds the slices that a node may see, without looking at every slice.
 #[derive(Clone, Default)]
 pub(super) struct SliceIndex {
     slices: CowMap<Anchor, SmallVec<[Arc<DeviceSlice>; 2]>>,

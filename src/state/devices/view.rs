@@ -19,6 +19,7 @@ pub struct VisiblePool<'a> {
     pool: &'a Pool,
 }
 
+/// What is wrong with a pool as one node sees it, if anything.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PoolHealth {
     /// Set while the pool is incomplete.
@@ -27,6 +28,7 @@ pub struct PoolHealth {
     pub flaw: Option<String>,
 }
 
+/// How many slices a pool has, and how many it says that it should have.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct SliceCount {
     pub found: usize,

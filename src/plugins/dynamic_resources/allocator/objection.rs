@@ -50,6 +50,7 @@ pub(super) enum Objection<'a> {
     },
 }
 
+/// The numbers of a counter or a capacity that has too little left.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Shortage {
     needed: Quantity,

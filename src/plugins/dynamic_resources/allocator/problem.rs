@@ -24,6 +24,7 @@ pub struct Problem {
     pub(super) is_order_dependent: bool,
 }
 
+/// One request of a claim. Any one of its alternatives will satisfy it.
 pub(super) struct Request {
     pub claim: usize,
     pub alternatives: Range<usize>,

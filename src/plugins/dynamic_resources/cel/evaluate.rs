@@ -15,6 +15,7 @@ const TYPES: [&str; 11] =
 /// What an allocation costs, as for a new list or the text of an error.
 const ALLOCATION: usize = 4;
 
+/// Runs expressions against one device, and charges each step to a meter.
 pub struct Evaluator<'a> {
     device: &'a DeviceTraits,
     /// The innermost variable is last.

@@ -7,6 +7,7 @@ use crate::model::Str;
 /// Names before a dot that are part of a function's name, as in `sets.contains(a, b)`.
 const NAMESPACES: [&str; 7] = ["cel", "format", "ip", "lists", "optional", "sets", "strings"];
 
+/// A parsed selector, or a part of one.
 #[derive(Debug)]
 pub enum Expression {
     Literal(Value),
@@ -38,6 +39,7 @@ pub struct Item {
     pub is_optional: bool,
 }
 
+/// What it means for a lookup when its key is missing.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Lookup {
     /// A missing key is an error.
@@ -48,6 +50,7 @@ pub enum Lookup {
     Test,
 }
 
+/// The macros that give a name to a value and then evaluate an expression with it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Binding {
     /// `cel.bind`.

@@ -9,6 +9,7 @@ const SYMBOLS: [&str; 24] = [
     "[", "]", "{", "}",
 ];
 
+/// One word of a selector's text.
 #[derive(Clone, Debug)]
 pub enum Token {
     Name(Str),

@@ -6,6 +6,7 @@ use super::Outcome;
 use super::meter::Meter;
 use super::value::{Error, Value};
 
+/// An operator that takes two values.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Operator {
     Equal,

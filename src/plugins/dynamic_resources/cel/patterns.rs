@@ -17,6 +17,7 @@ const SEARCH_CACHE_BYTES: usize = 128 << 10;
 /// A selector that makes patterns out of its devices' attributes has no end of them.
 const MAX_KEPT: usize = 256;
 
+/// A regular expression that has been compiled, or the reason why it could not be.
 pub struct Pattern {
     pub source: Str,
     regex: Result<Regex, String>,

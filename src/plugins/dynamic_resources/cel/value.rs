@@ -111,6 +111,7 @@ impl Value {
     }
 }
 
+/// Why an expression has no value.
 #[derive(Debug)]
 pub enum Error {
     /// The operator or function does not take values of these types.

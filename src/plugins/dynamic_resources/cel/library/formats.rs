@@ -8,6 +8,7 @@ use super::super::value::{Error, Value};
 use super::Url;
 use crate::model::{is_label_key, is_label_value, is_subdomain};
 
+/// A named rule for strings, such as that of a DNS label.
 #[derive(Debug)]
 pub struct Format {
     pub name: &'static str,
