@@ -202,7 +202,7 @@ yes profiles: [{pluginConfig: [{name: PodTopologySpread, args: {defaultingType: 
 no profiles: [{pluginConfig: [{name: PodTopologySpread, args: {defaultConstraints: [{maxSkew: 1, topologyKey: a, whenUnsatisfiable: DoNotSchedule}]}}]}]
 no profiles: [{pluginConfig: [{name: NodeAffinity, args: {addedAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: a, operator: in, values: [b]}]}]}}}}]}]
 no profiles: [{pluginConfig: [{name: VolumeBinding, args: {bindTimeoutSeconds: -1}}]}]
-no profiles: [{pluginConfig: [{name: VolumeBinding, args: {shape: [{utilization: 0, score: 0}]}}]}]
+no profiles: [{pluginConfig: [{name: VolumeBinding, args: {shape: [{utilization: 0, score: 11}]}}]}]
 yes profiles: [{pluginConfig: [{name: DynamicResources, args: {filterTimeout: 3s}}]}]
 yes extenders: [{urlPrefix: "http://127.0.0.1:1", filterVerb: f, httpTimeout: 2s, managedResources: [{name: a.io/b, ignoredByScheduler: true}]}]
 no extenders: [{urlPrefix: "http://127.0.0.1:1", prioritizeVerb: p}]

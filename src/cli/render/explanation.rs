@@ -127,6 +127,7 @@ pub fn explanation(page: &mut Page, answer: &Explanation) {
     }
     page.more(answer.failures.len(), page.limit(SHORT_GROUPS));
     warnings(page, &answer.warnings);
+    page.heading(Tone::Faint, format!("Judged by the rules of Kubernetes {}.", answer.release));
 }
 
 pub fn triage(page: &mut Page, answer: &Triage) {

@@ -30,6 +30,7 @@ const LEAST_WIDTH: usize = 40;
 #[derive(Clone, Copy)]
 enum Tone {
     Heading = 1,
+    Faint = 2,
     Bad = 31,
     Good = 32,
     Warning = 33,
