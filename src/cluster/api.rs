@@ -55,7 +55,7 @@ impl ApiError {
     }
 
     /// Whether the same request may succeed later.
-    pub fn is_transient(&self) -> bool {
+    pub(crate) fn is_transient(&self) -> bool {
         match self {
             Self::Status { code, .. } => matches!(code, 401 | 429 | 500..),
             Self::Transport(_) => true,

@@ -168,7 +168,7 @@ impl Elector {
     }
 
     /// The Event that announces a new leader, with its path.
-    pub fn announcement(&self, component: &str) -> (String, Value) {
+    pub(crate) fn announcement(&self, component: &str) -> (String, Value) {
         let LeaderElection { resource_namespace: namespace, resource_name: name, .. } = &self.settings;
         let uid = self.observed.as_ref().map(|observed| &observed.lease["metadata"]["uid"]);
         let now = jiff::Timestamp::now();

@@ -200,7 +200,7 @@ impl Document {
 }
 
 impl LeaderElection {
-    pub fn is_enabled(&self) -> bool {
+    pub(crate) fn is_enabled(&self) -> bool {
         self.leader_elect != Some(false)
     }
 

@@ -67,7 +67,7 @@ impl Extender {
             || self.managed_resources.iter().any(|resource| is_used(&resource.name))
     }
 
-    pub fn judges_nodes(&self) -> bool {
+    pub(crate) fn judges_nodes(&self) -> bool {
         !self.filter_verb.is_empty() || !self.prioritize_verb.is_empty()
     }
 }

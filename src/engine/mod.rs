@@ -139,12 +139,12 @@ impl Engine {
     }
 
     /// How long each plugin has taken since the last call.
-    pub fn take_timings(&mut self) -> std::vec::Drain<'_, Timing> {
+    pub(crate) fn take_timings(&mut self) -> std::vec::Drain<'_, Timing> {
         self.judge.stopwatch.timings.get_mut().drain(..)
     }
 
     /// The profile that answers for the pod, if any does.
-    pub fn profile_of(&self, pod: &Pod) -> Option<usize> {
+    pub(crate) fn profile_of(&self, pod: &Pod) -> Option<usize> {
         let named = self.config().profiles.iter().position(|profile| profile.name == pod.scheduler_name);
         named.or(self.judge.options.takes_every_pod.then_some(0))
     }
@@ -178,7 +178,7 @@ impl Engine {
     /// Does what has fallen due. Call it at least as often as [`next_deadline`](Self::next_deadline) asks.
     pub fn tick(&mut self, now: Duration) {
         self.queue.tick(now);
-        self.do_gang_chores(now);
+        self.fire_gang_timers(now);
         if self.preparations.next_check.is_some_and(|due| due <= now) {
             self.check_awaited(now);
         }

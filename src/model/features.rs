@@ -25,7 +25,7 @@ impl Release {
     }
 
     /// A warning, if this release is newer than any that we know.
-    pub fn caveat(self) -> Option<String> {
+    pub(crate) fn caveat(self) -> Option<String> {
         (self > Self::NEWEST).then(|| {
             format!("Kubernetes {self} is newer than this kube-berth, which decides as {} does", Self::NEWEST)
         })
@@ -91,13 +91,13 @@ impl Features {
     }
 
     /// Moves to another release. Gates that the operator did not set take its defaults.
-    pub fn set_release(&mut self, release: Release) {
+    pub(crate) fn set_release(&mut self, release: Release) {
         self.release = release;
         self.gates = self.gates.in_release(release);
     }
 
     /// Names a gate that is switched on, would sway placement in this release, and is not implemented.
-    pub fn check_gates(&self) -> Result<(), String> {
+    pub(crate) fn check_gates(&self) -> Result<(), String> {
         self.gates.check(self.release)
     }
 
@@ -115,7 +115,7 @@ impl Features {
     }
 
     /// Why the kind cannot be relied on, as a clause for a pod's message.
-    pub fn why_unseen(&self, kind: Kind) -> Option<String> {
+    pub(crate) fn why_unseen(&self, kind: Kind) -> Option<String> {
         match self.visibility(kind) {
             Visibility::Current => None,
             Visibility::Interrupted => Some(format!("the watch of {} is interrupted", kind.label())),

@@ -127,7 +127,7 @@ impl Pod {
         self.pending.as_ref()?.nominated_node.as_ref()
     }
 
-    pub fn gang_id(&self) -> Option<&GangId> {
+    pub(crate) fn gang_id(&self) -> Option<&GangId> {
         self.gang.as_ref().map(|membership| &membership.gang)
     }
 
@@ -137,7 +137,7 @@ impl Pod {
     }
 
     /// The priority in its spec, which may be lower than its gang's.
-    pub fn own_priority(&self) -> i32 {
+    pub(crate) fn own_priority(&self) -> i32 {
         self.gang.as_ref().map_or(self.priority, |membership| membership.own_priority)
     }
 
@@ -211,7 +211,7 @@ impl Pod {
 
     /// The tolerations that have any effect in a cluster of these features.
     #[inline]
-    pub fn tolerations_under(&self, features: &Features) -> Cow<'_, [Toleration]> {
+    pub(crate) fn tolerations_under(&self, features: &Features) -> Cow<'_, [Toleration]> {
         let is_in_force = |toleration: &Toleration| toleration.is_in_force(features);
         if self.tolerations.iter().all(is_in_force) {
             return Cow::Borrowed(&self.tolerations);

@@ -52,7 +52,7 @@ pub enum GangDefault {
 
 impl Profile {
     /// Whether gangs of this form are kept together. Otherwise their members are ordinary pods.
-    pub fn has_gangs(&self, form: GangForm, features: &Features, default: GangDefault) -> bool {
+    pub(crate) fn has_gangs(&self, form: GangForm, features: &Features, default: GangDefault) -> bool {
         let gates = &features.gates;
         match gates.setting(Gate::GenericWorkload).filter(|_| form == GangForm::Upstream) {
             Some(false) => return false,

@@ -31,26 +31,26 @@ pub struct Standing {
 }
 
 impl Standing {
-    pub fn shortfall(&self) -> usize {
+    pub(crate) fn shortfall(&self) -> usize {
         self.wanted.saturating_sub(self.running)
     }
 
-    pub fn is_troubled(&self) -> bool {
+    pub(crate) fn is_troubled(&self) -> bool {
         self.shortfall() > 0 || self.outdated > 0
     }
 
     /// It wants pods and has none.
-    pub fn is_down(&self) -> bool {
+    pub(crate) fn is_down(&self) -> bool {
         self.wanted > 0 && self.running == 0
     }
 
     /// How many pods are as they should be. In a rollout that stalls, the old ones are not.
-    pub fn achieved(&self) -> usize {
+    pub(crate) fn achieved(&self) -> usize {
         if self.outdated > 0 { self.updated } else { self.running }
     }
 
     /// A key that sorts the worst first: what is down, and then by the share and the number of pods lacking.
-    pub fn severity(&self) -> impl Ord + use<> {
+    pub(crate) fn severity(&self) -> impl Ord + use<> {
         let share = self.shortfall().saturating_mul(100) / self.wanted.max(1);
         (Reverse((share, self.shortfall(), self.outdated)), self.workload.clone())
     }

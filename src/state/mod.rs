@@ -73,7 +73,7 @@ pub struct State {
 
 impl State {
     /// Leaves `gap` slots empty after each node, so that a small test cluster spans many chunks.
-    pub fn with_gap(gap: usize) -> Self {
+    pub(crate) fn with_gap(gap: usize) -> Self {
         Self { nodes: Nodes::with_gap(gap), ..Self::default() }
     }
 
@@ -86,16 +86,16 @@ impl State {
         self.placed
     }
 
-    pub fn lowest_priority(&self) -> Option<i32> {
+    pub(crate) fn lowest_priority(&self) -> Option<i32> {
         self.priorities.keys().next().copied()
     }
 
     /// Nodes whose free volumes or devices may have changed.
-    pub fn supply_log(&self) -> &ChangeLog {
+    pub(crate) fn supply_log(&self) -> &ChangeLog {
         &self.supply_log
     }
 
-    pub fn set_node(&mut self, name: &Str, node: Option<Arc<Node>>) -> Slot {
+    pub(crate) fn set_node(&mut self, name: &Str, node: Option<Arc<Node>>) -> Slot {
         let exists = node.is_some();
         let slot = self.nodes.set(name, node);
         self.nominations.reindex(slot, name, exists);
@@ -104,7 +104,7 @@ impl State {
     }
 
     /// Records a pod as pending, or as occupying `node`. Returns its previous record.
-    pub fn set_pod(&mut self, pod: &Arc<Pod>, node: Option<&Str>) -> Option<PodRecord> {
+    pub(crate) fn set_pod(&mut self, pod: &Arc<Pod>, node: Option<&Str>) -> Option<PodRecord> {
         let slot = node.map(|name| self.nodes.claim_slot(name));
         let old = self.pods.insert(PodRecord { pod: Arc::clone(pod), slot });
         if pod.gang.is_some() || old.as_ref().is_some_and(|old| old.pod.gang.is_some()) {
@@ -127,7 +127,7 @@ impl State {
         old
     }
 
-    pub fn remove_pod(&mut self, key: &Key) -> Option<PodRecord> {
+    pub(crate) fn remove_pod(&mut self, key: &Key) -> Option<PodRecord> {
         let old = self.pods.remove(key)?;
         self.gangs.follow(Some(&old), None);
         self.vacate(&old);

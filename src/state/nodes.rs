@@ -86,7 +86,7 @@ impl Nodes {
         &self.declaring[feature as usize]
     }
 
-    pub fn ledger(&self) -> &Ledger {
+    pub(crate) fn ledger(&self) -> &Ledger {
         &self.ledger
     }
 
@@ -129,12 +129,12 @@ impl Nodes {
     }
 
     /// The `NoSchedule` and `NoExecute` taints, which keep pods off a node.
-    pub fn hard_taints(&self) -> &TaintIndex {
+    pub(crate) fn hard_taints(&self) -> &TaintIndex {
         &self.hard_taints
     }
 
     /// The `PreferNoSchedule` taints, which only lower a node's score.
-    pub fn soft_taints(&self) -> &TaintIndex {
+    pub(crate) fn soft_taints(&self) -> &TaintIndex {
         &self.soft_taints
     }
 
@@ -142,7 +142,7 @@ impl Nodes {
         self.topologies.get(key).unwrap_or(&self.no_topology)
     }
 
-    pub fn label_keys(&self) -> impl Iterator<Item = &Str> {
+    pub(crate) fn label_keys(&self) -> impl Iterator<Item = &Str> {
         self.topologies.keys()
     }
 
@@ -150,7 +150,7 @@ impl Nodes {
         self.images.get(name)
     }
 
-    pub fn matching_all(&self, requirements: &[Requirement]) -> NodeSet {
+    pub(crate) fn matching_all(&self, requirements: &[Requirement]) -> NodeSet {
         let mut nodes = self.live().clone();
         for requirement in requirements {
             self.topology(&requirement.key).retain_matching(requirement, &mut nodes);
@@ -159,7 +159,7 @@ impl Nodes {
     }
 
     /// Adds the nodes that a selector matches. One that names a single label costs only its matches.
-    pub fn add_matching(&self, selector: &Selector, nodes: &mut NodeSet) {
+    pub(crate) fn add_matching(&self, selector: &Selector, nodes: &mut NodeSet) {
         match selector.requirements() {
             [Requirement { key, operator: Operator::In, values }] => {
                 values
@@ -171,7 +171,7 @@ impl Nodes {
         }
     }
 
-    pub fn matching_term(&self, term: &NodeTerm) -> NodeSet {
+    pub(crate) fn matching_term(&self, term: &NodeTerm) -> NodeSet {
         if !term.can_match {
             return NodeSet::default();
         }
@@ -183,14 +183,14 @@ impl Nodes {
         nodes
     }
 
-    pub fn matching_any(&self, selector: &NodeSelector) -> NodeSet {
+    pub(crate) fn matching_any(&self, selector: &NodeSelector) -> NodeSet {
         let mut terms = selector.terms.iter().map(|term| self.matching_term(term));
         let mut nodes = terms.next().unwrap_or_default();
         terms.for_each(|more| nodes.unite(&more));
         nodes
     }
 
-    pub fn admitted_by(&self, affinity: &NodeAffinity) -> NodeSet {
+    pub(crate) fn admitted_by(&self, affinity: &NodeAffinity) -> NodeSet {
         let mut nodes = self.matching_all(affinity.selector.requirements());
         if let Some(required) = &affinity.required {
             nodes.intersect(&self.matching_any(required));

@@ -115,7 +115,7 @@ impl<'a> PodIndex<'a> {
     }
 
     /// The groups that the query counts.
-    pub fn selected_by(&self, query: &PodQuery) -> GroupSet {
+    pub(crate) fn selected_by(&self, query: &PodQuery) -> GroupSet {
         let mut groups = self.all.clone();
         if query.skips_terminating {
             groups.subtract(&self.terminating);
@@ -137,7 +137,7 @@ impl<'a> PodIndex<'a> {
     }
 
     /// The pods on each node, each counted with the weight of every query that selects it.
-    pub fn weighted_counts<'q>(&self, queries: impl Iterator<Item = (&'q PodQuery, u32)>) -> Counts {
+    pub(crate) fn weighted_counts<'q>(&self, queries: impl Iterator<Item = (&'q PodQuery, u32)>) -> Counts {
         let mut weights = SetSum::default();
         for (query, weight) in queries {
             weights.add(&self.selected_by(query), weight);

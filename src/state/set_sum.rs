@@ -43,7 +43,7 @@ impl SetSum {
     }
 
     /// What each binary digit is worth, and the slots whose total has it.
-    pub fn into_digits(self) -> impl Iterator<Item = (i64, NodeSet)> {
+    pub(crate) fn into_digits(self) -> impl Iterator<Item = (i64, NodeSet)> {
         self.digits.into_iter().enumerate().map(|(at, words)| (1 << at, NodeSet::from_words(words)))
     }
 

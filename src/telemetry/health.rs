@@ -119,7 +119,7 @@ impl Health {
     }
 
     /// Shows that the thread is running. Once it has beaten, it must go on doing so.
-    pub fn beat(&self, thread: Thread) {
+    pub(crate) fn beat(&self, thread: Thread) {
         self.facts().heartbeats.insert(thread, Instant::now());
     }
 
@@ -189,7 +189,7 @@ impl Health {
     }
 
     /// The checks of `/livez` and `/healthz`, which fail only when a restart is likely to help.
-    pub fn liveness(&self) -> Vec<Check> {
+    pub(crate) fn liveness(&self) -> Vec<Check> {
         let facts = self.facts();
         facts.checks(facts.lasting_blindness())
     }

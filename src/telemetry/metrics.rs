@@ -321,11 +321,11 @@ impl Metrics {
         Ok(metrics)
     }
 
-    pub fn gather(&self) -> Vec<MetricFamily> {
+    pub(crate) fn gather(&self) -> Vec<MetricFamily> {
         self.registry.gather()
     }
 
-    pub fn observe_request(&self, method: &str, host: &str, code: &str, elapsed: Duration) {
+    pub(crate) fn observe_request(&self, method: &str, host: &str, code: &str, elapsed: Duration) {
         self.requests.with_label_values(&[code, method, host]).inc();
         self.request_duration.with_label_values(&[method, host]).observe(elapsed.as_secs_f64());
     }
@@ -384,7 +384,7 @@ impl Metrics {
     }
 
     /// Records the engine's part of an attempt. One that waits for an extender is recorded when it is resumed.
-    pub fn observe_attempt(&self, attempt: Attempt, elapsed: Duration, timings: &[Timing]) {
+    pub(crate) fn observe_attempt(&self, attempt: Attempt, elapsed: Duration, timings: &[Timing]) {
         let profile = self.profiles[attempt.profile].as_str();
         if attempt.result == AttemptResult::Undecided {
             return;
@@ -419,7 +419,7 @@ impl Metrics {
     }
 
     /// Records the end of an attempt that chose a node.
-    pub fn observe_binding(&self, placement: &Placement, is_bound: bool, now: Duration) {
+    pub(crate) fn observe_binding(&self, placement: &Placement, is_bound: bool, now: Duration) {
         let elapsed = now.saturating_sub(placement.decided_at);
         let profile = self.profiles[placement.profile].as_str();
         let (result, status) =
@@ -438,7 +438,7 @@ impl Metrics {
     }
 
     /// Copies the engine's sizes into the gauges.
-    pub fn observe_engine(&self, engine: &Engine) {
+    pub(crate) fn observe_engine(&self, engine: &Engine) {
         let (queue, state) = (engine.queue(), engine.state());
         for name in QUEUES {
             self.pending.with_label_values(&[queue_label(name)]).set(queue.size(name) as i64);

@@ -110,7 +110,7 @@ pub(super) struct AuthProvider {
 
 impl Cluster {
     /// The settings that this cluster has for a credential plugin.
-    pub fn plugin_extension(&self) -> Option<&Value> {
+    pub(crate) fn plugin_extension(&self) -> Option<&Value> {
         let name = Some("client.authentication.k8s.io/exec");
         self.extensions.iter().flatten().find(|entry| entry.name.as_deref() == name)?.content.as_ref()
     }

@@ -31,7 +31,7 @@ fn parse<'a>(certificate: &'a CertificateDer<'_>) -> Option<X509Certificate<'a>>
 pub(crate) struct Identity(Arc<CertifiedKey>);
 
 impl Identity {
-    pub fn from_pem(chain: &[u8], key: &[u8]) -> Result<Self> {
+    pub(crate) fn from_pem(chain: &[u8], key: &[u8]) -> Result<Self> {
         let chain: Vec<_> = CertificateDer::pem_slice_iter(chain).flatten().collect();
         let leaf = chain.first().and_then(parse).context("the certificate is not a PEM certificate")?;
         // The parser's own message may quote the key.
@@ -47,7 +47,7 @@ impl Identity {
     }
 
     /// Presents this identity in every handshake, as a client or as a server.
-    pub fn resolver(&self) -> Arc<SingleCertAndKey> {
+    pub(crate) fn resolver(&self) -> Arc<SingleCertAndKey> {
         Arc::new(Arc::clone(&self.0).into())
     }
 }

@@ -10,7 +10,6 @@
 //! Once a gang has its minimum, its other members are scheduled one by one. `members` follows the watches,
 //! `vacancy` keeps a lost member's room, and `promise` keeps room for members that do not exist yet.
 
-mod chores;
 mod confinement;
 mod group_status;
 mod launch;
@@ -19,6 +18,7 @@ mod planner;
 mod promise;
 mod report;
 mod standing;
+mod timers;
 mod turn;
 mod vacancy;
 
@@ -31,10 +31,10 @@ pub(super) use turn::Turn;
 
 use crate::model::{GangId, GroupStatus, Key, Map};
 use crate::state::MultiMap;
-use chores::Chores;
 use confinement::Confinement;
 use launch::Launch;
 use promise::Promise;
+use timers::Timers;
 use vacancy::Vacancy;
 
 /// What the engine remembers about gangs, beyond what the state says.
@@ -43,7 +43,7 @@ pub(super) struct Gangs {
     trackers: Map<GangId, Tracker>,
     /// The gangs that have changed since they were last reviewed.
     changed: BTreeSet<GangId>,
-    chores: Chores,
+    timers: Timers,
     /// For each victim that has yet to go, the gangs that wait for it.
     awaited_victims: MultiMap<Key, GangId>,
     /// The gangs for which room is promised, and those that wait because too little is left.
@@ -110,6 +110,6 @@ impl Gangs {
     }
 
     pub fn next_deadline(&self) -> Option<Duration> {
-        self.chores.next_deadline()
+        self.timers.next_deadline()
     }
 }

@@ -8,9 +8,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::chores::Chore;
 use super::planner::{Plan, held};
 use super::standing::Complaint;
+use super::timers::Purpose;
 use crate::engine::Engine;
 use crate::engine::status::UNSCHEDULABLE;
 use crate::model::{GangId, Pod, Str, format_amount};
@@ -69,7 +69,7 @@ impl Engine {
         self.gangs.tracker(id).promise = new;
         if let Promise::Until(end) = new {
             self.gangs.promised.insert(id.clone());
-            self.gangs.chores.set_by(id, Chore::ExpireHolds, end);
+            self.gangs.timers.set_by(id, Purpose::ExpireHolds, end);
         } else if self.gangs.promised.remove(id) {
             self.note_room_for_gangs(now);
         }
@@ -82,7 +82,7 @@ impl Engine {
         }
         let delay = if self.judge.options.paces_gangs { RECOUNT_DELAY } else { Duration::ZERO };
         for id in std::mem::take(&mut self.gangs.outbid) {
-            self.gangs.chores.set_by(&id, Chore::Retry, now + delay);
+            self.gangs.timers.set_by(&id, Purpose::Retry, now + delay);
         }
     }
 

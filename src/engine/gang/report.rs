@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::chores::Chore;
 use super::planner::Shortfall;
 use super::standing::{Complaint, Standing, WAITING_FOR_GROUP, WAITING_FOR_MEMBERS};
+use super::timers::Purpose;
 use crate::engine::Engine;
 use crate::engine::status::UNSCHEDULABLE;
 use crate::model::{GangForm, GangId, Pod};
@@ -19,7 +19,7 @@ impl Engine {
     /// The gang cannot be planned. Its members are told if that lasts.
     pub(super) fn report_wait_soon(&mut self, id: &GangId, now: Duration) {
         if self.judge.options.paces_gangs {
-            self.gangs.chores.set(id, Chore::ReportWait, now + GRACE);
+            self.gangs.timers.set(id, Purpose::ReportWait, now + GRACE);
         } else {
             self.report_wait(id, now);
         }
@@ -80,7 +80,7 @@ impl Engine {
             self.note_group_status(id, now);
         } else {
             let quiet_until = tracker.quiet_until;
-            self.gangs.chores.set_by(id, Chore::Retry, quiet_until);
+            self.gangs.timers.set_by(id, Purpose::Retry, quiet_until);
         }
         if let Some(complaint) = self.gangs.tracker(id).complaint.clone() {
             self.tell_members(members, &complaint);

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Progress;
-use super::chores::Chore;
 use super::confinement::Confinement;
 use super::planner::{Plan, Planner, Task, has_claims};
 use super::standing::{Complaint, Request, Standing};
+use super::timers::Purpose;
 use crate::engine::judge::Choice;
 use crate::engine::queue::{ATTEMPT_FAILED, Errand, Failure, Rank, Stage};
 use crate::engine::transaction::Rejection;
@@ -171,7 +171,7 @@ impl Engine {
         };
         if due > now {
             gangs.tracker(id).progress = Progress::Deferred;
-            gangs.chores.set_by(id, Chore::Retry, due);
+            gangs.timers.set_by(id, Purpose::Retry, due);
         }
         due > now
     }
@@ -250,7 +250,7 @@ impl Engine {
                 self.nominate_gang(&id, plan, &members, &sentinels, now);
             }
             Decision::Wait(_) if awaits_devices => {
-                self.gangs.chores.set_by(&id, Chore::Retry, self.gangs.trackers[&id].devices_due);
+                self.gangs.timers.set_by(&id, Purpose::Retry, self.gangs.trackers[&id].devices_due);
                 self.park_gang(&members, &sentinels, now);
             }
             Decision::Wait(complaint) => {

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::chores::Chore;
+use super::timers::Purpose;
 use crate::engine::Engine;
 use crate::model::{GangId, Pod, Str};
 
@@ -40,7 +40,7 @@ impl Engine {
         let vacancies = &mut self.gangs.tracker(id).vacancies;
         vacancies.retain(|other| other.stand_in.key != stand_in.key);
         vacancies.push(Vacancy { stand_in, until: now + LONGEST_VACANCY });
-        self.gangs.chores.set_by(id, Chore::ExpireHolds, now + LONGEST_VACANCY);
+        self.gangs.timers.set_by(id, Purpose::ExpireHolds, now + LONGEST_VACANCY);
     }
 
     /// Gives up all the room that is kept for the gang's lost members.
@@ -65,7 +65,7 @@ impl Engine {
         let vacancies = &mut self.gangs.tracker(id).vacancies;
         let expired: Vec<_> = vacancies.extract_if(.., |vacancy| vacancy.until <= now).collect();
         if let Some(next) = vacancies.iter().map(|vacancy| vacancy.until).min() {
-            self.gangs.chores.set_by(id, Chore::ExpireHolds, next);
+            self.gangs.timers.set_by(id, Purpose::ExpireHolds, next);
         }
         for vacancy in expired {
             self.nominate(&vacancy.stand_in, None, now);

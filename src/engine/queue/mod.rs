@@ -100,7 +100,7 @@ impl Queue {
     }
 
     /// How many parked pods each plugin of each profile rejected.
-    pub fn parked_by_plugin(&self) -> &BTreeMap<(usize, Plugin), usize> {
+    pub(crate) fn parked_by_plugin(&self) -> &BTreeMap<(usize, Plugin), usize> {
         &self.parked.by_plugin
     }
 
@@ -110,7 +110,7 @@ impl Queue {
     }
 
     /// Whether some pod may be tried now.
-    pub fn has_work(&self) -> bool {
+    pub(crate) fn has_work(&self) -> bool {
         self.next().is_some()
     }
 

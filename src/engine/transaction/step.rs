@@ -115,7 +115,7 @@ impl Nominated {
 }
 
 impl Step {
-    pub fn undo(self, state: &mut State) {
+    pub(crate) fn undo(self, state: &mut State) {
         match self {
             Self::Placed(placed) => placed.undo(state),
             Self::Evicted(evicted) => evicted.undo(state),

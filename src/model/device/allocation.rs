@@ -76,7 +76,7 @@ pub enum ConfigSource {
 }
 
 impl AllocatedDevice {
-    pub fn pool_id(&self) -> PoolId {
+    pub(crate) fn pool_id(&self) -> PoolId {
         PoolId { driver: self.driver.clone(), name: self.pool.clone() }
     }
 
@@ -94,7 +94,7 @@ impl Allocation {
     }
 
     /// Whether both occupy the same devices and shares, as an allocation does before and after it is written.
-    pub fn occupies_the_same_as(&self, other: &Self) -> bool {
+    pub(crate) fn occupies_the_same_as(&self, other: &Self) -> bool {
         self.occupied().count() == other.occupied().count()
             && self.occupied().zip(other.occupied()).all(|(ours, theirs)| ours.holds_the_same_as(theirs))
     }

@@ -26,7 +26,7 @@ pub(crate) enum BindingProgress<'a> {
 
 impl DeviceClaim {
     /// The allocated devices that have binding conditions.
-    pub fn conditional_devices(&self) -> impl Iterator<Item = &AllocatedDevice> {
+    pub(crate) fn conditional_devices(&self) -> impl Iterator<Item = &AllocatedDevice> {
         let results = self.allocation.iter().flat_map(|allocation| &allocation.devices.results);
         results.filter(|result| !result.binding_conditions.is_empty())
     }

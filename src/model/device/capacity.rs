@@ -34,7 +34,7 @@ pub struct CapacityRange {
 impl DeviceCapacity {
     /// How much a request consumes, given the amount that it names, if any. `None` means that the policy has no
     /// share that large.
-    pub fn consumed_by(&self, requested: Option<Quantity>) -> Option<Quantity> {
+    pub(crate) fn consumed_by(&self, requested: Option<Quantity>) -> Option<Quantity> {
         let policy = self.request_policy.as_deref();
         let Some(requested) = requested else {
             return Some(policy.and_then(|policy| policy.default).unwrap_or(self.value));

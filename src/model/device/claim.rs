@@ -56,7 +56,7 @@ impl DeviceClaim {
     }
 
     /// The claim as its controller leaves it once this consumer has gone. The last to go frees the devices.
-    pub fn without_consumer(&self, uid: &str) -> Self {
+    pub(crate) fn without_consumer(&self, uid: &str) -> Self {
         let mut claim = self.clone();
         claim.reserved_for.retain(|consumer| consumer != uid);
         if claim.reserved_for.is_empty() {
@@ -109,7 +109,7 @@ impl DeviceRequest {
     }
 
     /// The name by which results, constraints and configuration refer to one of its needs.
-    pub fn name_of(&self, need: &DeviceNeed) -> Str {
+    pub(crate) fn name_of(&self, need: &DeviceNeed) -> Str {
         if self.exactly.is_some() { self.name.clone() } else { format!("{}/{}", self.name, need.name).into() }
     }
 }
@@ -140,7 +140,7 @@ struct CapacityWire {
 
 impl DeviceNeed {
     /// How many devices it asks for, or `None` for all that it selects.
-    pub fn exact_count(&self) -> Option<usize> {
+    pub(crate) fn exact_count(&self) -> Option<usize> {
         // The API server reads a count of 0 as absent.
         if self.allocation_mode == "All" { None } else { Some(self.count.unwrap_or(1).max(1)) }
     }
@@ -191,7 +191,7 @@ impl DeviceConstraint {
 
 impl DeviceDemand {
     /// The first thing in it that cannot be honoured, as a clause that follows the claim's name.
-    pub fn problem(&self, rules: DeviceRules) -> Option<String> {
+    pub(crate) fn problem(&self, rules: DeviceRules) -> Option<String> {
         for request in &self.requests {
             if request.needs().is_empty() {
                 return Some(unimplemented("a request with neither exactly nor firstAvailable"));

@@ -75,7 +75,7 @@ impl DeviceSlice {
         self.reach.iter().chain(devices.iter().map(|device| &device.reach))
     }
 
-    pub fn holds_only_counters(&self) -> bool {
+    pub(crate) fn holds_only_counters(&self) -> bool {
         self.devices.is_empty() && !self.counter_sets.is_empty()
     }
 }

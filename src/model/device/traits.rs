@@ -17,7 +17,7 @@ pub struct DeviceTraits {
 internable!(DeviceTraits);
 
 impl DeviceTraits {
-    pub fn attribute(&self, domain: &str, name: &str) -> Option<&Attribute> {
+    pub(crate) fn attribute(&self, domain: &str, name: &str) -> Option<&Attribute> {
         let entry = self.attributes.iter().find(|entry| entry.name == name && entry.domain == domain)?;
         Some(&entry.value)
     }

@@ -19,20 +19,20 @@ pub struct Budget {
 
 impl Budget {
     /// For a search of many nodes, which pauses when its slice is used up.
-    pub fn one_slice() -> Self {
+    pub(crate) fn one_slice() -> Self {
         Self { slice_limit: STEPS_PER_SLICE, ..Self::unsliced() }
     }
 
     /// For a caller that needs an answer about one node now.
-    pub fn unsliced() -> Self {
+    pub(crate) fn unsliced() -> Self {
         Self { slice_limit: usize::MAX, in_slice: Cell::new(0), on_node: Cell::new(0) }
     }
 
-    pub fn is_slice_over(&self) -> bool {
+    pub(crate) fn is_slice_over(&self) -> bool {
         self.in_slice.get() > self.slice_limit
     }
 
-    pub fn begin_node(&self) {
+    pub(crate) fn begin_node(&self) {
         self.on_node.set(0);
     }
 
@@ -45,19 +45,19 @@ impl Budget {
 
     /// Counts steps towards the node's limit alone.
     #[inline]
-    pub fn spend_on_node(&self, steps: usize) -> Result<(), Failure> {
+    pub(crate) fn spend_on_node(&self, steps: usize) -> Result<(), Failure> {
         self.on_node.set(self.on_node.get() + steps);
         if self.on_node.get() > STEPS_PER_NODE { Err(Failure::TooLong) } else { Ok(()) }
     }
 
     /// Counts work that must have no bearing on the node's verdict.
-    pub fn spend_in_slice(&self, steps: usize) {
+    pub(crate) fn spend_in_slice(&self, steps: usize) {
         self.in_slice.set(self.in_slice.get() + steps);
     }
 
     /// Counts work whose result has just been cached. The search may pause here, even in the middle of a node,
     /// because it will get further when it starts that node again.
-    pub fn spend_on_cache(&self, steps: usize) -> Result<(), Failure> {
+    pub(crate) fn spend_on_cache(&self, steps: usize) -> Result<(), Failure> {
         self.spend_in_slice(steps);
         if self.is_slice_over() { Err(Failure::Paused) } else { Ok(()) }
     }

@@ -133,7 +133,7 @@ pub struct Scoring {
 
 impl Declaration {
     /// Whether a configuration may enable the plugin at the point.
-    pub fn implements(&self, point: Point) -> bool {
+    pub(crate) fn implements(&self, point: Point) -> bool {
         let has_function = match point {
             Point::PreEnqueue => self.pre_enqueue.is_some(),
             Point::PreFilter => self.filter.as_ref().is_some_and(|filter| filter.pre_filter.is_some()),

@@ -159,7 +159,7 @@ impl<'a> Filters<'a> {
 
     /// The other pods that are nominated for the node, and that this one must leave room for because it may not
     /// evict them.
-    pub fn rivals(&self, slot: Slot) -> impl Iterator<Item = &'a Pod> {
+    pub(crate) fn rivals(&self, slot: Slot) -> impl Iterator<Item = &'a Pod> {
         let Cycle { state, pod, policy, .. } = *self.cycle;
         let nominated =
             if state.nominations.is_empty() { &[] } else { state.nominations.on(state.nodes.name(slot)) };

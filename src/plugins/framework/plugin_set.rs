@@ -34,7 +34,7 @@ impl PluginSet {
         self.intersects(Self::only(plugin))
     }
 
-    pub fn intersects(self, other: Self) -> bool {
+    pub(crate) fn intersects(self, other: Self) -> bool {
         self.0 & other.0 != 0
     }
 

@@ -63,7 +63,7 @@ impl Reason {
     }
 
     /// The text for readers who may not know how nodes are tainted.
-    pub fn redacted_text(&self) -> Cow<'static, str> {
+    pub(crate) fn redacted_text(&self) -> Cow<'static, str> {
         match self {
             Self::Taint(_) | Self::TaintKey(_) => Cow::Borrowed(UNNAMED_TAINTS),
             Self::Fixed(..) | Self::Worded(..) | Self::Insufficient { .. } => self.text(),

@@ -12,7 +12,7 @@ pub enum Scores {
 }
 
 impl Scores {
-    pub fn from_nodes(scores: impl Iterator<Item = (Slot, i64)>) -> Self {
+    pub(crate) fn from_nodes(scores: impl Iterator<Item = (Slot, i64)>) -> Self {
         Self::Levels(crate::state::layers(scores, |slot, nodes| nodes.insert(slot)))
     }
 

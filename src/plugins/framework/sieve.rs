@@ -48,7 +48,7 @@ impl Sieve {
     /// The nodes that it did not reach are rejected, so `alive` may lack the best node. The caller should
     /// serve other pods, then prepare this pod's filters afresh and sift again. Each round continues where
     /// the last one stopped.
-    pub fn is_unfinished(&self) -> bool {
+    pub(crate) fn is_unfinished(&self) -> bool {
         self.is_unfinished
     }
 
@@ -56,7 +56,7 @@ impl Sieve {
         self.is_unfinished = true;
     }
 
-    pub fn is_recording(&self) -> bool {
+    pub(crate) fn is_recording(&self) -> bool {
         self.rejections.is_some()
     }
 
@@ -74,13 +74,13 @@ impl Sieve {
     }
 
     /// Removes these nodes.
-    pub fn reject(&mut self, refused: &NodeSet, reason: Reason) {
+    pub(crate) fn reject(&mut self, refused: &NodeSet, reason: Reason) {
         self.note(refused, reason);
         self.alive.subtract(refused);
     }
 
     /// As [`reject`](Self::reject), for a set in the form in which the state keeps it.
-    pub fn reject_stored(&mut self, refused: &SlotSet, reason: Reason) {
+    pub(crate) fn reject_stored(&mut self, refused: &SlotSet, reason: Reason) {
         if self.is_recording() {
             self.note(&refused.to_set(), reason);
         }
@@ -96,7 +96,7 @@ impl Sieve {
     }
 
     /// Rejects one node, if there is any reason to.
-    pub fn reject_node(&mut self, slot: Slot, reasons: Reasons) {
+    pub(crate) fn reject_node(&mut self, slot: Slot, reasons: Reasons) {
         if !reasons.is_empty() {
             self.alive.remove(slot);
         }
@@ -114,7 +114,7 @@ impl Sieve {
     }
 
     /// Judges each of the suspects that is still alive.
-    pub fn judge_each(&mut self, suspects: &NodeSet, judge: impl Fn(Slot) -> Reasons) {
+    pub(crate) fn judge_each(&mut self, suspects: &NodeSet, judge: impl Fn(Slot) -> Reasons) {
         for slot in self.alive.and(suspects).iter() {
             self.reject_node(slot, judge(slot));
         }

@@ -57,7 +57,7 @@ impl<'a> Trial<'a> {
         self.count(pod, i64::wrapping_sub);
     }
 
-    pub fn put_back(&mut self, pod: &'a Pod) {
+    pub(crate) fn put_back(&mut self, pod: &'a Pod) {
         self.removed.retain(|other| !std::ptr::eq(*other, pod));
         self.count(pod, i64::wrapping_add);
     }
@@ -76,7 +76,7 @@ impl<'a> Trial<'a> {
     }
 
     /// Skips the filters that no pod can sway, so it is valid only after `verdict` has passed.
-    pub fn still_fits(&self) -> bool {
+    pub(crate) fn still_fits(&self) -> bool {
         self.first_failure(Which::SwayedByPods).is_none()
     }
 

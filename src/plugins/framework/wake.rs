@@ -77,7 +77,7 @@ impl ObjectChange<'_> {
     }
 
     /// A test for [`Wake::Object`] that passes over changes to other pods' claims, unless they free something.
-    pub fn concerns(waiter: &Waiter<'_>, change: &ObjectChange<'_>) -> bool {
+    pub(crate) fn concerns(waiter: &Waiter<'_>, change: &ObjectChange<'_>) -> bool {
         change.audience == Audience::Everyone || waiter.uses_claim(change.key)
     }
 }
@@ -144,7 +144,7 @@ impl<'a> Waiter<'a> {
     }
 
     /// Whether the pod names a PersistentVolumeClaim or a ResourceClaim with this key.
-    pub fn uses_claim(&self, key: &Key) -> bool {
+    pub(crate) fn uses_claim(&self, key: &Key) -> bool {
         let names_it = |claim: &PodDeviceClaim| match claim {
             PodDeviceClaim::Named(name) | PodDeviceClaim::Generated(name) => *name == key.name,
             PodDeviceClaim::NotCreated(_) => false,
@@ -155,7 +155,7 @@ impl<'a> Waiter<'a> {
     }
 
     /// Whether the node is worth an attempt even if it is full.
-    pub fn would_try_when_full(&self, slot: Slot) -> bool {
+    pub(crate) fn would_try_when_full(&self, slot: Slot) -> bool {
         // If no departure would wake the pod, it must be refused by the full node, to learn to wait for one.
         if !self.rejected_by.intersects(LISTENERS.room_freed) {
             return true;
@@ -198,7 +198,7 @@ impl<'a> Waiter<'a> {
 
 impl Event<'_> {
     /// The event can help only pods that one of these plugins refused.
-    pub fn listeners(&self) -> PluginSet {
+    pub(crate) fn listeners(&self) -> PluginSet {
         match self {
             Self::NodeChanged { .. } | Self::DomainsChanged { .. } => PluginSet::ALL,
             Self::PodLeft { .. } => LISTENERS.room_freed.or(LISTENERS.pod_left),

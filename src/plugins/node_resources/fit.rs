@@ -108,7 +108,7 @@ impl<'a> Needs<'a> {
         Self(needs)
     }
 
-    pub fn are_met(&self, slot: Slot) -> bool {
+    pub(crate) fn are_met(&self, slot: Slot) -> bool {
         self.0.iter().all(|need| need.amount <= need.free(slot))
     }
 }

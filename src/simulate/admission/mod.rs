@@ -24,7 +24,7 @@ impl Fault {
     }
 
     /// From a message of the form `path: cause`.
-    pub fn from_decoding(message: String) -> Self {
+    pub(crate) fn from_decoding(message: String) -> Self {
         let (path, cause) = message.split_once(": ").unwrap_or(("", &message));
         let is_unquoted = cause.starts_with("invalid type") && cause.ends_with("expected a string");
         Self::new(path, if is_unquoted { format!("{cause}; put it in quotes") } else { cause.into() })

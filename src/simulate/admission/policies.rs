@@ -42,13 +42,13 @@ impl Policies {
             .ok_or_else(|| Fault::new(path, format!("there is no {kind} {name:?}{}", hint())))
     }
 
-    pub fn admit_pod(&self, pod: &mut Value) -> Result<(), Fault> {
+    pub(crate) fn admit_pod(&self, pod: &mut Value) -> Result<(), Fault> {
         self.apply_limit_ranges(pod)?;
         self.apply_priority(pod)?;
         self.apply_runtime_class(pod)
     }
 
-    pub fn admit_claim(&self, claim: &mut Value) {
+    pub(crate) fn admit_claim(&self, claim: &mut Value) {
         let is_default = |class: &Value| {
             DEFAULT_CLASS_ANNOTATIONS.iter().any(|name| class["metadata"]["annotations"][name] == "true")
         };

@@ -51,15 +51,15 @@ impl Member {
         self.is_running() && self.pod.is_ready
     }
 
-    pub fn is_pending(&self) -> bool {
+    pub(crate) fn is_pending(&self) -> bool {
         self.pod.node_name.is_none()
     }
 
-    pub fn is_from_cluster(&self) -> bool {
+    pub(crate) fn is_from_cluster(&self) -> bool {
         self.provenance == Provenance::Cluster
     }
 
-    pub fn is_from_manifest(&self) -> bool {
+    pub(crate) fn is_from_manifest(&self) -> bool {
         self.provenance == Provenance::Manifest
     }
 }
@@ -134,12 +134,12 @@ impl Roster {
         &self.revisions[self.revisions.len() - 1]
     }
 
-    pub fn revision(&self, name: &str) -> Option<&Revision> {
+    pub(crate) fn revision(&self, name: &str) -> Option<&Revision> {
         self.revisions.iter().find(|revision| revision.name == name)
     }
 
     /// The revision of this name. An unknown one is taken to be older than all the others.
-    pub fn revision_mut(&mut self, name: &Str) -> &mut Revision {
+    pub(crate) fn revision_mut(&mut self, name: &Str) -> &mut Revision {
         let at = self.revisions.iter().position(|revision| revision.name == *name).unwrap_or_else(|| {
             self.revisions.insert(0, Revision { name: name.clone(), ..Revision::default() });
             0
@@ -152,7 +152,7 @@ impl Roster {
     }
 
     /// How many pods still have an old template.
-    pub fn old_pods(&self) -> usize {
+    pub(crate) fn old_pods(&self) -> usize {
         self.members.len() - self.current().pods
     }
 
@@ -176,12 +176,12 @@ impl Roster {
     }
 
     /// Whether it is a Job that has had more pods evicted than it allows.
-    pub fn has_given_up(&self) -> bool {
+    pub(crate) fn has_given_up(&self) -> bool {
         self.workload.retries.is_some_and(|retries| self.disruptions > retries)
     }
 
     /// Its pods that pass a test, by name.
-    pub fn members_where(&self, test: impl Fn(&Member) -> bool) -> Vec<Arc<Member>> {
+    pub(crate) fn members_where(&self, test: impl Fn(&Member) -> bool) -> Vec<Arc<Member>> {
         let mut members: Vec<_> = self.members.values().filter(|member| test(member)).cloned().collect();
         members.sort_by(|a, b| a.pod.key.cmp(&b.pod.key));
         members
@@ -206,11 +206,11 @@ pub struct Books {
 }
 
 impl Books {
-    pub fn roster(&self, id: RosterId) -> &Arc<Roster> {
+    pub(crate) fn roster(&self, id: RosterId) -> &Arc<Roster> {
         self.rosters.get(&id).expect("rosters are never removed")
     }
 
-    pub fn roster_mut(&mut self, id: RosterId) -> &mut Roster {
+    pub(crate) fn roster_mut(&mut self, id: RosterId) -> &mut Roster {
         Arc::make_mut(self.rosters.get_or_insert_with(id, Arc::default))
     }
 
@@ -218,7 +218,7 @@ impl Books {
         0..self.rosters.len()
     }
 
-    pub fn workload_of(&self, member: &Member) -> &Arc<Workload> {
+    pub(crate) fn workload_of(&self, member: &Member) -> &Arc<Workload> {
         &self.roster(member.roster).workload
     }
 

@@ -58,7 +58,7 @@ fn node_of(pod: &Pod) -> Option<&Str> {
 
 impl Member {
     /// The node that a DaemonSet's pod serves.
-    pub fn served_node(&self) -> Option<&Str> {
+    pub(crate) fn served_node(&self) -> Option<&Str> {
         node_of(&self.pod)
     }
 }

@@ -23,7 +23,7 @@ pub struct Adoption {
 }
 
 impl Adoption {
-    pub fn into_updates(self) -> Vec<Workload> {
+    pub(crate) fn into_updates(self) -> Vec<Workload> {
         self.updates
     }
 

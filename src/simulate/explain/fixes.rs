@@ -81,7 +81,7 @@ impl Fix {
     }
 
     /// The steps, and how far they fall short when so many replicas wait.
-    pub fn describe(&self, replicas: usize) -> String {
+    pub(crate) fn describe(&self, replicas: usize) -> String {
         let steps = self.steps.join(", and ");
         if self.places < replicas {
             format!("{steps}, which places only {} of the {replicas}", self.places)

@@ -47,7 +47,7 @@ impl Cluster {
     }
 
     /// The same, once some changes have been made.
-    pub fn explain_after(
+    pub(crate) fn explain_after(
         mut self,
         changes: &[WhatIf],
         reference: &str,

@@ -67,7 +67,7 @@ pub struct Source<'a> {
 
 impl Source<'_> {
     /// Where a field such as `spec.tolerations[0].effect` is, or the nearest parent that is there.
-    pub fn locate(&self, path: &str) -> Origin {
+    pub(crate) fn locate(&self, path: &str) -> Origin {
         self.origin.below(locate::line_offset(self.text, &format!("{}{path}", self.prefix)))
     }
 }

@@ -87,7 +87,7 @@ impl Digest {
     }
 
     /// The value of the annotation for a snapshot. A digest that has a salt already keeps it.
-    pub fn salted(&self, salt: &str) -> String {
+    pub(crate) fn salted(&self, salt: &str) -> String {
         match self.salt.as_str() {
             "" => format!("{salt}:{}", sha256(&format!("{salt}{}", self.hash))),
             own => format!("{own}:{}", self.hash),

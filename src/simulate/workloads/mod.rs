@@ -239,12 +239,12 @@ impl Workload {
     }
 
     /// Whether its pods are a DaemonSet's or static ones, which nothing would make again on another node.
-    pub fn belongs_to_nodes(&self) -> bool {
+    pub(crate) fn belongs_to_nodes(&self) -> bool {
         matches!(self.name.kind.as_str(), "DaemonSet" | "Node")
     }
 
     /// The label in which its pods carry their revision, if they do.
-    pub fn revision_label(&self) -> Option<&'static str> {
+    pub(crate) fn revision_label(&self) -> Option<&'static str> {
         match self.name.kind.as_str() {
             "Deployment" => Some("pod-template-hash"),
             "Rollout" => Some("rollouts-pod-template-hash"),
@@ -255,7 +255,7 @@ impl Workload {
     }
 
     /// Whether it keeps a ReplicaSet for each revision.
-    pub fn has_replica_sets(&self) -> bool {
+    pub(crate) fn has_replica_sets(&self) -> bool {
         matches!(self.name.kind.as_str(), "Deployment" | "Rollout")
     }
 
@@ -268,12 +268,12 @@ impl Workload {
     }
 
     /// The ordinal in the name of one of a StatefulSet's pods.
-    pub fn ordinal_of(&self, pod: &Key) -> Option<usize> {
+    pub(crate) fn ordinal_of(&self, pod: &Key) -> Option<usize> {
         pod.name.strip_prefix(self.name.name.as_str())?.strip_prefix('-')?.parse().ok()
     }
 
     /// Whether a reference such as `web`, `shop/web`, `deploy/web` or `shop/deploy/web` could mean this workload.
-    pub fn answers_to(&self, reference: &str) -> bool {
+    pub(crate) fn answers_to(&self, reference: &str) -> bool {
         let WorkloadName { namespace, name, kind, role } = &self.name;
         let is_kind = |word: &str| {
             let word = word.split('.').next().unwrap_or_default();

@@ -25,14 +25,14 @@ impl Amount {
         }
     }
 
-    pub fn rounded_up(self, total: usize) -> usize {
+    pub(crate) fn rounded_up(self, total: usize) -> usize {
         match self {
             Self::Pods(pods) => pods,
             Self::Percent(percent) => percent.saturating_mul(total).div_ceil(100),
         }
     }
 
-    pub fn rounded_down(self, total: usize) -> usize {
+    pub(crate) fn rounded_down(self, total: usize) -> usize {
         match self {
             Self::Pods(pods) => pods,
             Self::Percent(percent) => percent.saturating_mul(total) / 100,

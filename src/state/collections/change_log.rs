@@ -59,7 +59,7 @@ impl ChangeLog {
     }
 
     /// Notes a change that may concern any node.
-    pub fn touch_all(&mut self) {
+    pub(crate) fn touch_all(&mut self) {
         self.recent.clear();
         self.advance();
     }

@@ -78,7 +78,7 @@ pub struct WideLog {
 }
 
 impl WideLog {
-    pub fn stamp(&self) -> u64 {
+    pub(crate) fn stamp(&self) -> u64 {
         self.changes.back().map_or(self.start, |(stamp, _)| *stamp)
     }
 

@@ -86,7 +86,7 @@ impl SetAccount {
 }
 
 impl Counters {
-    pub fn of_set(&self, set: &CounterSetId) -> SetCounters<'_> {
+    pub(crate) fn of_set(&self, set: &CounterSetId) -> SetCounters<'_> {
         SetCounters(self.sets.get(set).map_or(&[], |set| &set.counters))
     }
 

@@ -119,7 +119,7 @@ impl Devices {
         &self.slices
     }
 
-    pub fn taint_rules(&self) -> &CowMap<Str, Arc<DeviceTaintRule>> {
+    pub(crate) fn taint_rules(&self) -> &CowMap<Str, Arc<DeviceTaintRule>> {
         &self.taint_rules
     }
 
@@ -130,7 +130,7 @@ impl Devices {
         names.filter_map(|name| self.taint_rules.get(name)).map(|rule| &**rule)
     }
 
-    pub fn is_reserved(&self, claim: &Key) -> bool {
+    pub(crate) fn is_reserved(&self, claim: &Key) -> bool {
         self.reserved.get(claim).is_some()
     }
 

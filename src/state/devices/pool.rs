@@ -48,11 +48,11 @@ pub struct DeviceUse {
 }
 
 impl DeviceUse {
-    pub fn is_held_whole(&self) -> bool {
+    pub(crate) fn is_held_whole(&self) -> bool {
         self.holders > 0
     }
 
-    pub fn is_shared(&self) -> bool {
+    pub(crate) fn is_shared(&self) -> bool {
         self.shares > 0
     }
 

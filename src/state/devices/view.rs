@@ -36,14 +36,14 @@ pub struct SliceCount {
 }
 
 impl PoolHealth {
-    pub fn is_sound(&self) -> bool {
+    pub(crate) fn is_sound(&self) -> bool {
         self.wrong_count.is_none() && self.flaw.is_none()
     }
 }
 
 impl<'a> VisiblePool<'a> {
     /// `None` if nobody has the device.
-    pub fn use_of(&self, device: &str) -> Option<&'a DeviceUse> {
+    pub(crate) fn use_of(&self, device: &str) -> Option<&'a DeviceUse> {
         if self.pool.uses.is_empty() { None } else { self.pool.uses.get(device) }
     }
 

@@ -72,7 +72,7 @@ impl Gang {
     }
 
     /// The role of each member that counts towards the minimum: those that are placed or have succeeded.
-    pub fn counted_roles(&self) -> impl Iterator<Item = Option<&Str>> {
+    pub(crate) fn counted_roles(&self) -> impl Iterator<Item = Option<&Str>> {
         let placed = self.placed.iter().map(|(pod, _)| pod.role());
         placed.chain(self.succeeded.iter().map(|pod| pod.role.as_ref()))
     }

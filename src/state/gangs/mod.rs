@@ -69,12 +69,7 @@ impl Gangs {
         self.groups.values()
     }
 
-    /// The gangs that have a member which has not finished.
-    pub fn populated(&self) -> impl Iterator<Item = &GangId> {
-        self.headcounts.keys()
-    }
-
-    pub fn headcount(&self, id: &GangId) -> &Headcount {
+    pub(crate) fn headcount(&self, id: &GangId) -> &Headcount {
         self.headcounts.get(id).unwrap_or(&NOBODY)
     }
 

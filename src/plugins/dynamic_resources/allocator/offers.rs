@@ -45,7 +45,7 @@ impl<'a> Offers<'a> {
 
     /// Names all that a verdict depends on, if none of it is this node's own. Nodes with the same name then have
     /// the same verdict.
-    pub fn shared_view(&self) -> Option<Vec<usize>> {
+    pub(crate) fn shared_view(&self) -> Option<Vec<usize>> {
         let slices = || self.pools.iter().flat_map(|pool| &pool.slices);
         let is_shared = slices().all(|slice| slice.reach.as_ref().is_some_and(|reach| !reach.is_one_node()));
         // A pool that is seen without any of its slices is broken, and depends on what else reaches the node.
@@ -71,7 +71,7 @@ impl<'a> Offers<'a> {
     }
 
     /// How many of the devices pass the selectors of the problem's first request, and how many of those are in use.
-    pub fn census(mut self, node: &Node, problem: &Problem) -> (i64, i64) {
+    pub(crate) fn census(mut self, node: &Node, problem: &Problem) -> (i64, i64) {
         self.gather(node);
         let (mut selected, mut in_use) = (0, 0);
         for offer in &self.list {

@@ -68,7 +68,7 @@ impl Constraint {
 
 impl Alternative {
     /// Whether a constraint's or a configuration's list of requests includes it. An empty list includes all.
-    pub fn is_among(&self, listed: &[Str]) -> bool {
+    pub(crate) fn is_among(&self, listed: &[Str]) -> bool {
         let parent = self.name.split('/').next().unwrap_or_default();
         listed.is_empty() || listed.iter().any(|name| *name == self.name || name == parent)
     }
@@ -117,7 +117,7 @@ impl Problem {
     }
 
     /// Whether any request may select a device with these traits. Taking or freeing any other is nothing to it.
-    pub fn may_select(&self, traits: &Interned<DeviceTraits>, budget: &Budget) -> bool {
+    pub(crate) fn may_select(&self, traits: &Interned<DeviceTraits>, budget: &Budget) -> bool {
         budget.begin_node();
         self.alternatives.iter().any(|alternative| {
             let mut results = alternative.selectors.iter().map(|selector| selector.test(traits, budget));
