@@ -1,6 +1,8 @@
 //! The command line: flags, wiring and terminal output.
 
+mod html;
 mod logging;
+mod output;
 mod questions;
 mod release;
 mod render;

@@ -3,43 +3,14 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 
-use super::render::{self, Page};
+use super::output::{Format, Output, PageOutput};
 use super::sources::{Gathered, Inputs, read_files, with_progress};
-use super::{Common, Persona, print};
+use super::{Common, Persona, html, print, render};
 use crate::simulate::check::{Change, Loss};
-use crate::simulate::{self, Inventory, NodeChoice, WhatIf};
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Format {
-    Json,
-    Yaml,
-    /// Text, with nothing left out
-    Wide,
-}
-
-#[derive(Args)]
-struct Output {
-    #[arg(short, long, value_name = "FORMAT")]
-    output: Option<Format>,
-}
-
-impl Output {
-    fn print<T: serde::Serialize>(&self, answer: &T, render: fn(&mut Page, &T)) -> Result<()> {
-        let text = match self.output {
-            Some(Format::Json) => render::escape_data(&serde_json::to_string_pretty(answer)?) + "\n",
-            Some(Format::Yaml) => render::escape_data(&serde_saphyr::to_string(answer)?),
-            format => {
-                let mut page = Page::new(format == Some(Format::Wide));
-                render(&mut page, answer);
-                page.finish()
-            }
-        };
-        print(text.as_bytes())
-    }
-}
+use crate::simulate::{self, Comparison, Inventory, NodeChoice, WhatIf};
 
 #[derive(Args)]
 #[command(next_help_heading = "What if (NODES is a name or a label selector; each may be repeated)")]
@@ -104,7 +75,7 @@ pub struct Explain {
     #[command(flatten)]
     inputs: Inputs,
     #[command(flatten)]
-    output: Output,
+    output: PageOutput,
     #[command(flatten)]
     changes: Changes,
 }
@@ -117,7 +88,7 @@ pub struct Simulate {
     #[command(flatten)]
     inputs: Inputs,
     #[command(flatten)]
-    output: Output,
+    output: PageOutput,
     #[command(flatten)]
     changes: Changes,
 }
@@ -148,6 +119,8 @@ enum CheckFormat {
     Wide,
     /// For a comment on a pull request
     Markdown,
+    /// One page with a map of the cluster, which needs no network
+    Html,
 }
 
 #[derive(Args)]
@@ -189,18 +162,21 @@ pub struct Snapshot {
 
 impl Explain {
     pub(super) fn run(self, common: &Common, persona: Persona) -> Result<()> {
-        let (Gathered { cluster, namespace, .. }, changes) =
-            (self.inputs.gather(common, persona)?, self.changes.in_order());
-        let Some(pod) = &self.pod else {
-            let namespace = self.inputs.namespace.as_deref();
-            let triage =
-                with_progress("explaining", |progress| cluster.triage(&changes, namespace, progress))?;
-            return self.output.print(&triage, render::triage);
-        };
-        self.output.print(
-            &cluster.explain_after(&changes, pod, &namespace, self.node.as_deref())?,
-            render::explanation,
-        )
+        let changes = self.changes.in_order();
+        if let Some(pod) = &self.pod {
+            let output =
+                self.output.without_page().context("-o html draws a whole cluster, so it needs --all")?;
+            let Gathered { cluster, namespace, .. } = self.inputs.gather(common, persona)?;
+            let explanation = cluster.explain_after(&changes, pod, &namespace, self.node.as_deref())?;
+            return output.print(&explanation, render::explanation);
+        }
+        let mut cluster = self.inputs.gather(common, persona)?.cluster;
+        let before = (self.output.is_page() && !changes.is_empty()).then(|| cluster.layout());
+        let namespace = self.inputs.namespace.as_deref();
+        let triage =
+            with_progress("explaining", |progress| cluster.triage_in_place(&changes, namespace, progress))?;
+        let draw = || html::triage(&triage, Comparison { before, after: cluster.layout(), caption: None });
+        self.output.print(&triage, render::triage, draw)
     }
 }
 
@@ -215,7 +191,8 @@ impl Check {
         if !self.apply.is_empty() {
             read_files(&self.apply, change.manifests.insert(Inventory::for_change(&namespace)))?;
         }
-        let check = with_progress("checking", |progress| cluster.check(&change, progress))?;
+        let (check, played) =
+            with_progress("checking", |progress| cluster.check_and_keep(&change, progress))?;
         let print_as = |output| Output { output }.print(&check, render::check);
         match self.output {
             None => print_as(None),
@@ -223,6 +200,9 @@ impl Check {
             Some(CheckFormat::Yaml) => print_as(Some(Format::Yaml)),
             Some(CheckFormat::Wide) => print_as(Some(Format::Wide)),
             Some(CheckFormat::Markdown) => print(render::check_as_markdown(&check).as_bytes()),
+            Some(CheckFormat::Html) => {
+                print(html::check(&check, played.comparison(&check, &change.losses)).finish().as_bytes())
+            }
         }?;
         Ok(u8::from(!check.passed).into())
     }
@@ -249,10 +229,14 @@ impl Snapshot {
 
 impl Simulate {
     pub(super) fn run(self, common: &Common, persona: Persona) -> Result<ExitCode> {
-        let cluster = self.inputs.gather(common, persona)?.cluster;
-        let report =
-            with_progress("placing pods", |progress| cluster.simulate(&self.changes.in_order(), progress))?;
-        self.output.print(&report, render::simulation)?;
+        let mut cluster = self.inputs.gather(common, persona)?.cluster;
+        let before = self.output.is_page().then(|| cluster.layout());
+        let report = with_progress("placing pods", |progress| {
+            cluster.simulate_in_place(&self.changes.in_order(), progress)
+        })?;
+        let draw =
+            || html::simulation(&report, Comparison { before, after: cluster.layout(), caption: None });
+        self.output.print(&report, render::simulation, draw)?;
         Ok(u8::from(report.pending().next().is_some()).into())
     }
 }

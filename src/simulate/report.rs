@@ -135,6 +135,15 @@ impl Report {
 impl Cluster {
     /// Applies the changes, then places every pod that can be placed.
     pub fn simulate(mut self, changes: &[WhatIf], progress: Progress<'_>) -> Result<Report, InputError> {
+        self.simulate_in_place(changes, progress)
+    }
+
+    /// The same, for a caller that wants to look at the cluster afterwards.
+    pub(crate) fn simulate_in_place(
+        &mut self,
+        changes: &[WhatIf],
+        progress: Progress<'_>,
+    ) -> Result<Report, InputError> {
         self.play(changes, progress)?;
         self.refuse_faulty_manifests()?;
         let mut report = self.take_report(self.books.ids().collect());

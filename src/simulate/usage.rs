@@ -47,7 +47,7 @@ pub struct Share {
     pub allocatable: i64,
 }
 
-fn pool_of(node: &Node) -> Option<Str> {
+pub(super) fn pool_of(node: &Node) -> Option<Str> {
     POOL_LABELS.iter().find_map(|label| node.labels.get(label)).cloned()
 }
 

@@ -1,6 +1,7 @@
 //! What the tests and the benchmarks share.
 #![allow(dead_code, reason = "each binary uses its own part")]
 
+pub mod browser;
 pub mod client;
 pub mod devices;
 pub mod gangs;

@@ -8,7 +8,7 @@ use crate::simulate::check::{Check, Failure};
 const ASSUMED: &str =
     "New pods are assumed to start and become ready. Admission webhooks and autoscalers are not simulated.";
 
-fn verdict(check: &Check) -> String {
+pub fn verdict(check: &Check) -> String {
     let summary = &check.summary;
     let mut verdict = match (summary.failures, summary.losses) {
         (0, 0) => "Passed: the change makes nothing worse".into(),
@@ -23,7 +23,7 @@ fn verdict(check: &Check) -> String {
 }
 
 /// When the failure happens, unless that is simply "after the change".
-fn circumstances(page: &Page, failure: &Failure) -> Vec<String> {
+pub fn circumstances(page: &Page, failure: &Failure) -> Vec<String> {
     let mut lines = Vec::new();
     if !failure.blocked.is_empty() {
         lines.push(format!("Left on the node: {}", page.names(&failure.blocked, SHORT_NAMES)));
@@ -42,7 +42,7 @@ fn circumstances(page: &Page, failure: &Failure) -> Vec<String> {
     lines
 }
 
-fn closing_remarks(check: &Check) -> Vec<String> {
+pub fn closing_remarks(check: &Check) -> Vec<String> {
     let before = check.summary.already_in_trouble;
     let old = (before > 0).then(|| {
         format!(

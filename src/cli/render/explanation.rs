@@ -130,18 +130,19 @@ pub fn explanation(page: &mut Page, answer: &Explanation) {
     page.heading(Tone::Faint, format!("Judged by the rules of Kubernetes {}.", answer.release));
 }
 
-pub fn triage(page: &mut Page, answer: &Triage) {
+pub fn triage_headline(answer: &Triage) -> (Tone, String) {
     let summary = &answer.summary;
     let all = counted(summary.workloads, "workload");
     if summary.stuck == 0 {
-        page.heading(Tone::Good, format!("Nothing is stuck, among {all}."));
-    } else {
-        let (stuck, lacking) = (summary.stuck, counted(summary.lacking_pods, "pod"));
-        page.heading(
-            Tone::Bad,
-            format!("Stuck: {stuck} of {all}, lacking {lacking}; {} with none running.", summary.down),
-        );
+        return (Tone::Good, format!("Nothing is stuck, among {all}."));
     }
+    let (stuck, lacking) = (summary.stuck, counted(summary.lacking_pods, "pod"));
+    (Tone::Bad, format!("Stuck: {stuck} of {all}, lacking {lacking}; {} with none running.", summary.down))
+}
+
+pub fn triage(page: &mut Page, answer: &Triage) {
+    let (tone, text) = triage_headline(answer);
+    page.heading(tone, text);
     for group in &answer.causes {
         page.heading(Tone::Heading, format!("{} [{}]", group.reason.heading(), group.reason.name()));
         every_trouble(page, &group.workloads.iter().collect::<Vec<_>>());

@@ -1,9 +1,9 @@
 //! Text for a terminal. Every line passes through `printable`, so no name can carry an escape sequence.
 
-mod check;
-mod explanation;
+pub(super) mod check;
+pub(super) mod explanation;
 mod gang;
-mod simulation;
+pub(super) mod simulation;
 mod usage;
 mod workloads;
 
@@ -27,8 +27,9 @@ const SHORT_CELL_BYTES: usize = 512;
 const HANGING_INDENT: usize = 4;
 const LEAST_WIDTH: usize = 40;
 
+/// What kind of news a heading brings. Each number is the terminal's code for how it looks.
 #[derive(Clone, Copy)]
-enum Tone {
+pub enum Tone {
     Heading = 1,
     Faint = 2,
     Bad = 31,

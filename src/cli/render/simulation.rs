@@ -9,7 +9,7 @@ use crate::model::counted;
 use crate::simulate::{Blocked, Capacity, Eviction, PodResult, Report, WorkloadName, WorkloadResult};
 
 /// The first line. Whatever is wrong without being Pending comes first, as the exit code does not tell of it.
-fn headline(page: &mut Page, report: &Report) {
+pub fn headline(report: &Report) -> (Tone, String) {
     let summary = &report.summary;
     let alarms = [
         (summary.lost, "pod", "lost"),
@@ -30,11 +30,12 @@ fn headline(page: &mut Page, report: &Report) {
     if !report.not_simulated.is_empty() {
         text += &format!("; {} not simulated", counted(report.not_simulated.len(), "workload"));
     }
-    page.heading(tone, text + ".");
+    (tone, text + ".")
 }
 
 pub fn simulation(page: &mut Page, report: &Report) {
-    headline(page, report);
+    let (tone, text) = headline(report);
+    page.heading(tone, text);
     troubles(page, &report.workloads);
     leftovers(page, report);
     warnings(page, &report.warnings);
@@ -124,7 +125,7 @@ fn pending(page: &mut Page, report: &Report) {
     page.more(by_message.len(), page.limit(SHORT_LIST));
 }
 
-fn cause(eviction: &Eviction) -> String {
+pub fn cause(eviction: &Eviction) -> String {
     format!("{:?}", eviction.cause).to_lowercase()
 }
 

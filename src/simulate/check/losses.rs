@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 use std::sync::Arc;
 
-use super::{Baseline, Failure, Findings, PODS_FOR_ATTEMPTS, attempts_for};
+use super::{Baseline, Check, Failure, Findings, PODS_FOR_ATTEMPTS, Played, attempts_for};
 use crate::model::{Key, Kind, Map, Node, Object, Str, counted, did_you_mean};
 use crate::simulate::cluster::{Member, RosterId};
 use crate::simulate::what_if::{argument_error, set_failed};
-use crate::simulate::{Cause, Cluster, Doubt, InputError, Progress};
+use crate::simulate::{Cause, Cluster, Comparison, Doubt, InputError, Progress};
 
 /// What is lost at one time.
 #[derive(Clone, Debug, PartialEq)]
@@ -199,6 +199,26 @@ impl Cluster {
         }
         self.warnings.append(&mut cluster.warnings);
         Ok(domains.len())
+    }
+}
+
+impl Played {
+    /// The cluster before and after. If some loss fails the check, `after` shows the worst such loss.
+    pub(crate) fn comparison(mut self, check: &Check, losses: &[Loss]) -> Comparison {
+        let mut remarks = Vec::new();
+        let worst = check.failures.iter().find_map(|failure| failure.losses.first());
+        let domains: Vec<_> = losses.iter().filter_map(|loss| self.after.domains(loss).ok()).collect();
+        if let Some(domain) = domains.iter().flatten().find(|domain| Some(&domain.name) == worst) {
+            self.after.lose(domain);
+            remarks.push(format!("The map shows the worst loss, that of {}.", domain.name));
+        } else if !losses.is_empty() {
+            remarks.push("No loss fails the check, so the map shows none.".into());
+        }
+        if check.failures.iter().any(|failure| failure.failed_attempts < failure.attempts) {
+            remarks.push("Some problems depend on chance, and the map shows only one attempt.".into());
+        }
+        let caption = (!remarks.is_empty()).then(|| remarks.join(" "));
+        Comparison { before: Some(self.before.layout()), after: self.after.layout(), caption }
     }
 }
 

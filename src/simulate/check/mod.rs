@@ -78,6 +78,12 @@ pub struct Failure {
     pub attempts: usize,
 }
 
+/// The cluster on either side of a change that has been checked. Its losses have been taken back.
+pub(crate) struct Played {
+    before: Cluster,
+    after: Cluster,
+}
+
 /// A workload before a change.
 #[derive(Clone, Default)]
 struct Baseline {
@@ -260,7 +266,16 @@ impl Cluster {
         self.warnings.extend(warnings.into_iter().flatten());
     }
 
-    pub fn check(mut self, change: &Change, progress: Progress<'_>) -> Result<Check, InputError> {
+    pub fn check(self, change: &Change, progress: Progress<'_>) -> Result<Check, InputError> {
+        Ok(self.check_and_keep(change, progress)?.0)
+    }
+
+    /// The same, with the cluster as it was before the change and as the first attempt left it.
+    pub(crate) fn check_and_keep(
+        mut self,
+        change: &Change,
+        progress: Progress<'_>,
+    ) -> Result<(Check, Played), InputError> {
         if change.manifests.as_ref().is_some_and(Inventory::is_empty) {
             return Err(argument_error("the files given to --apply hold no objects".into()));
         }
@@ -308,7 +323,7 @@ impl Cluster {
             .ids()
             .filter(|id| changed.books.roster(*id).is_changed || !baselines.contains_key(id));
         let warnings = changed.all_warnings();
-        Ok(Check {
+        let check = Check {
             passed: failures.is_empty(),
             summary: Summary {
                 failures: failures.len(),
@@ -322,9 +337,10 @@ impl Cluster {
                 .filter(|standing| standing.wanted > 0)
                 .filter(is_fine)
                 .collect(),
-            not_simulated: [self.report.not_simulated, changed.report.not_simulated].concat(),
+            not_simulated: [&self.report.not_simulated[..], &changed.report.not_simulated].concat(),
             failures,
             warnings,
-        })
+        };
+        Ok((check, Played { before: self, after: changed }))
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::books::{Member, Vacancy};
 use super::{Cluster, Mode};
 use crate::model::{
-    Effect, Key, Kind, NOT_READY_TAINT, Namespace, Object, Pod, PodDeviceClaim, Str, UNREACHABLE_TAINT,
+    Effect, Key, Kind, NOT_READY_TAINT, Namespace, Node, Object, Pod, PodDeviceClaim, Str, UNREACHABLE_TAINT,
 };
 use crate::simulate::workloads::Controller;
 
@@ -21,13 +21,16 @@ pub fn unplaced(pod: &Pod) -> Pod {
     }
 }
 
+/// Whether the node's taints show that it has stopped answering.
+pub fn has_failed(node: &Node) -> bool {
+    let mut evicting = node.taints.iter().filter(|taint| taint.effect == Effect::NoExecute);
+    evicting.any(|taint| taint.key == UNREACHABLE_TAINT || taint.key == NOT_READY_TAINT)
+}
+
 impl Cluster {
     /// Whether no pod can run on the node, because it has stopped answering or does not exist.
     pub(crate) fn is_down(&self, node: &str) -> bool {
-        self.engine.state().nodes.named(node).is_none_or(|node| {
-            let mut evicting = node.taints.iter().filter(|taint| taint.effect == Effect::NoExecute);
-            evicting.any(|taint| taint.key == UNREACHABLE_TAINT || taint.key == NOT_READY_TAINT)
-        })
+        self.engine.state().nodes.named(node).is_none_or(|node| has_failed(node))
     }
 
     /// Counts a pod into the books if `by` is 1, and out of them if it is -1.

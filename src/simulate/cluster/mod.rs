@@ -20,7 +20,7 @@ use std::time::Duration;
 
 pub(super) use books::{Books, Member, Provenance, Refusal, Revision, Roster, RosterId};
 pub(super) use budgets::Need;
-pub(super) use membership::unplaced;
+pub(super) use membership::{has_failed, unplaced};
 pub(super) use replicas::Identity;
 
 use super::admission::Policies;

@@ -77,6 +77,16 @@ impl Cluster {
         namespace: Option<&str>,
         progress: Progress<'_>,
     ) -> Result<Triage, InputError> {
+        self.triage_in_place(changes, namespace, progress)
+    }
+
+    /// The same, for a caller that wants to look at the cluster afterwards.
+    pub(crate) fn triage_in_place(
+        &mut self,
+        changes: &[WhatIf],
+        namespace: Option<&str>,
+        progress: Progress<'_>,
+    ) -> Result<Triage, InputError> {
         for id in self.periodic() {
             if !self.books.roster(id).workload.is_stored {
                 self.wake(id);
@@ -112,7 +122,7 @@ impl Cluster {
             summary,
             causes,
             warnings: self.all_warnings(),
-            not_simulated: self.report.not_simulated,
+            not_simulated: self.report.not_simulated.clone(),
         })
     }
 }

@@ -6,6 +6,7 @@ mod disruptions;
 mod files;
 mod operators;
 mod output;
+mod page;
 mod quotas;
 mod rollouts;
 mod snapshot;
