@@ -94,7 +94,7 @@ rules:
     verbs: [get]
 ---
 # Source: kube-berth/templates/rbac.yaml
-# Bind this to people who run explain, simulate or capacity.
+# Bind this to people who run explain, shadow or any other command that only reads.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -104,27 +104,27 @@ rules:
     resources:
       [nodes, pods, namespaces, services, replicationcontrollers, persistentvolumes, persistentvolumeclaims, limitranges,
         resourcequotas]
-    verbs: [list]
+    verbs: [list, watch]
   - apiGroups: [apps, batch, policy]
     resources: [deployments, replicasets, statefulsets, daemonsets, jobs, cronjobs, poddisruptionbudgets]
-    verbs: [list]
+    verbs: [list, watch]
   - apiGroups: [argoproj.io, jobset.x-k8s.io, leaderworkerset.x-k8s.io, kubeflow.org, ray.io]
     resources:
       [rollouts, jobsets, leaderworkersets, pytorchjobs, tfjobs, xgboostjobs, paddlejobs, jaxjobs, mpijobs, rayclusters,
         rayjobs, rayservices]
-    verbs: [list]
+    verbs: [list, watch]
   - apiGroups: [scheduling.k8s.io, node.k8s.io]
     resources: [priorityclasses, runtimeclasses]
-    verbs: [list]
+    verbs: [list, watch]
   - apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io, scheduling.volcano.sh]
     resources: [podgroups]
-    verbs: [list]
+    verbs: [list, watch]
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
-    verbs: [list]
+    verbs: [list, watch]
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses, resourceslices, devicetaintrules, resourceclaims, resourceclaimtemplates]
-    verbs: [list]
+    verbs: [list, watch]
 
 ---
 # Source: kube-berth/templates/rbac.yaml

@@ -7,6 +7,7 @@ mod questions;
 mod release;
 mod render;
 mod scheduler;
+mod shadow;
 mod sources;
 
 use std::ffi::OsString;
@@ -28,6 +29,7 @@ const EXAMPLES: &str = "Examples:
   kube-berth check --apply release.yaml                 Will this release roll out?
   kube-berth check --lose topology.kubernetes.io/zone   Can we lose any one zone?
   kube-berth simulate --drain n1                        What draining n1 would do
+  kube-berth shadow --for 1h                            Is it safe to swap the scheduler?
   kube-berth                                            Schedule the pods that ask for kube-berth";
 /// Prints the help with every flag. kube-scheduler's many flags would bury the commands in the usual help.
 const HELP_ALL: &str = "--help-all";
@@ -79,6 +81,8 @@ enum Command {
     Check(questions::Check),
     /// Count how many more replicas of a workload fit
     Capacity(questions::Capacity),
+    /// Watch another scheduler, and report whether kube-berth would have decided the same. It writes nothing
+    Shadow(Box<shadow::Flags>),
     /// Write all that these commands read as one List, without secrets
     Snapshot(questions::Snapshot),
     /// Print completions for a shell
@@ -173,7 +177,9 @@ pub fn main() -> ExitCode {
         _ => Persona::Berth,
     };
     let is_switch = |flag: &clap::Arg| flag.get_value_names().is_some_and(|names| names == ["BOOL"]);
-    let mut syntax = Arguments::command().mut_args(|flag| if is_switch(&flag) { switch(flag) } else { flag });
+    let as_in_go = |flag| if is_switch(&flag) { switch(flag) } else { flag };
+    let mut syntax =
+        Arguments::command().mut_args(as_in_go).mut_subcommand("shadow", |shadow| shadow.mut_args(as_in_go));
     if persona == Persona::KubectlPlugin {
         let about = "Explains Pending pods, and shows what a change would do. It only reads.";
         syntax = syntax
@@ -210,6 +216,7 @@ pub fn main() -> ExitCode {
         Some(Command::Simulate(question)) => question.run(&common, persona),
         Some(Command::Capacity(question)) => question.run(&common, persona).map(done),
         Some(Command::Check(question)) => question.run(&common, persona),
+        Some(Command::Shadow(flags)) => flags.run(&common, persona),
         Some(Command::Snapshot(question)) => question.run(&common).map(done),
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();

@@ -50,6 +50,11 @@ impl ReleaseFlags {
         Ok(pinned)
     }
 
+    /// The flags that give another command the same gates.
+    pub fn as_arguments(&self) -> Vec<String> {
+        self.feature_gates.iter().map(|gate| format!("--feature-gates={gate}")).collect()
+    }
+
     /// The features of a cluster whose own release is `found`, as these flags amend them.
     pub fn features(&self, found: Option<Release>) -> Result<Features> {
         let in_gates = |cause| anyhow!("--feature-gates: {cause}");

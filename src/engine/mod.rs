@@ -193,6 +193,15 @@ impl Engine {
         }
     }
 
+    /// Stands in for [`tick`](Self::tick) in an engine that follows a cluster and never schedules. It does the
+    /// upkeep that attempts would, so that what is remembered of departed gangs is freed, and drops every action.
+    pub(crate) fn stand_by(&mut self, now: Duration) {
+        self.tick(now);
+        self.review_gangs(now);
+        self.report_groups(now);
+        self.actions.clear();
+    }
+
     /// When [`tick`](Self::tick) next has something to do.
     pub fn next_deadline(&self) -> Duration {
         let deadlines =

@@ -9,6 +9,7 @@ use http::{HeaderValue, StatusCode, Uri, header};
 use http_body_util::Full;
 use serde_json::{Value, json};
 
+use crate::cluster::ReportRequest;
 use crate::state::State;
 use crate::telemetry::{Check, Health, Metrics, encode, pod_resources};
 
@@ -33,7 +34,9 @@ pub struct Routes {
     pub snapshots: Arc<ArcSwap<State>>,
     pub config: Value,
     pub disabled_metrics: Vec<String>,
-    /// `/metrics/resources` is as large as the cluster, so one is built at a time.
+    /// Where to ask for `/report`. Only `shadow` has one.
+    pub reports: Option<tokio::sync::mpsc::Sender<ReportRequest>>,
+    /// `/metrics/resources` and `/report` are large, so one is built at a time.
     pub building: tokio::sync::Mutex<()>,
 }
 
@@ -89,6 +92,10 @@ impl Routes {
                 let text = tokio::task::spawn_blocking(move || pod_resources(&*snapshot?).ok()).await;
                 reply(StatusCode::OK, EXPOSITION, text.ok().flatten().unwrap_or_default())
             }
+            ("report", "") if is_secure => self
+                .report()
+                .await
+                .map_or_else(not_found, |json| reply(StatusCode::OK, "application/json", json)),
             ("configz", "") if is_secure => {
                 let mut config = self.config.clone();
                 for extender in config["extenders"].as_array_mut().into_iter().flatten() {
@@ -101,6 +108,14 @@ impl Routes {
             }
             _ => not_found(),
         }
+    }
+
+    async fn report(&self) -> Option<String> {
+        let _turn = self.building.lock().await;
+        let (request, answer) = tokio::sync::oneshot::channel();
+        self.reports.as_ref()?.send(request).await.ok()?;
+        let report = answer.await.ok()?;
+        tokio::task::spawn_blocking(move || serde_json::to_string(&report).ok()).await.ok()?
     }
 
     fn slis(&self) -> String {

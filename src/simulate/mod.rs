@@ -22,6 +22,7 @@ mod kinds;
 mod layout;
 mod playback;
 mod report;
+pub mod shadow;
 mod snapshot;
 mod standing;
 mod trouble;

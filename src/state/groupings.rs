@@ -85,8 +85,8 @@ impl Groupings {
             .filter(|budget| budget.covers(pod))
     }
 
-    /// What default spreading counts: the pods that share this one's Services and controller.
-    pub(crate) fn default_selector(&self, pod: &Pod) -> Selector {
+    /// The pod's Services, and its controller.
+    pub(crate) fn selecting<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = (Kind, &'a Arc<Grouping>)> {
         let services = Anchor::all_of(&pod.key.namespace, &pod.labels)
             .flat_map(|anchor| self.services_by_anchor.get(&anchor))
             .filter_map(|key| self.selectors.get(&(Kind::Service, key.clone())))
@@ -95,9 +95,14 @@ impl Groupings {
             });
         let controller = pod.controller.as_ref().and_then(|owner| {
             let kind = Kind::find(&owner.api_version, &owner.kind).filter(|kind| *kind != Kind::Service)?;
-            self.selectors.get(&(kind, pod.key.sibling(&owner.name)))
+            Some((kind, self.selectors.get(&(kind, pod.key.sibling(&owner.name)))?))
         });
-        let selectors = services.chain(controller).map(|grouping| &grouping.selector);
+        services.map(|service| (Kind::Service, service)).chain(controller)
+    }
+
+    /// What default spreading counts: the pods that share this one's Services and controller.
+    pub(crate) fn default_selector(&self, pod: &Pod) -> Selector {
+        let selectors = self.selecting(pod).map(|(_, grouping)| &grouping.selector);
         Selector::default().and(selectors.flat_map(Selector::requirements).cloned())
     }
 }

@@ -21,7 +21,7 @@ const PLUGIN_SAMPLING: u64 = 10;
 
 /// Every metric of `/metrics`. They are only ever written: no decision depends on reading one back.
 pub struct Metrics {
-    registry: Registry,
+    pub(super) registry: Registry,
     /// The names of the profiles, by index.
     profiles: Vec<Str>,
     attempts_observed: AtomicU64,
@@ -62,20 +62,23 @@ pub struct Metrics {
 }
 
 /// Makes metrics and registers them.
-struct Builder(Registry);
+pub(super) struct Builder(pub Registry);
 
 impl Builder {
-    fn add<C: Collector + Clone + 'static>(&self, collector: prometheus::Result<C>) -> prometheus::Result<C> {
+    pub fn add<C: Collector + Clone + 'static>(
+        &self,
+        collector: prometheus::Result<C>,
+    ) -> prometheus::Result<C> {
         let collector = collector?;
         self.0.register(Box::new(collector.clone()))?;
         Ok(collector)
     }
 
-    fn counters(&self, name: &str, help: &str, labels: &[&str]) -> prometheus::Result<IntCounterVec> {
+    pub fn counters(&self, name: &str, help: &str, labels: &[&str]) -> prometheus::Result<IntCounterVec> {
         self.add(IntCounterVec::new(Opts::new(name, help), labels))
     }
 
-    fn gauges(&self, name: &str, help: &str, labels: &[&str]) -> prometheus::Result<IntGaugeVec> {
+    pub fn gauges(&self, name: &str, help: &str, labels: &[&str]) -> prometheus::Result<IntGaugeVec> {
         self.add(IntGaugeVec::new(Opts::new(name, help), labels))
     }
 
@@ -132,7 +135,7 @@ fn point_label(point: Point) -> &'static str {
 }
 
 /// Mirrors a total that is counted elsewhere. A counter cannot be set, only added to.
-fn raise_to(counter: &IntCounter, total: u64) {
+pub(super) fn raise_to(counter: &IntCounter, total: u64) {
     counter.inc_by(total.saturating_sub(counter.get()));
 }
 

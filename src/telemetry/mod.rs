@@ -3,7 +3,9 @@
 mod health;
 mod metrics;
 mod resources;
+mod shadow;
 
 pub use health::{Check, Health, Thread};
 pub use metrics::{Metrics, encode};
 pub use resources::pod_resources;
+pub(crate) use shadow::ShadowMetrics;

@@ -25,4 +25,5 @@ mod questions;
 mod releases;
 mod replacement;
 mod serving;
+mod shadow;
 mod watches;

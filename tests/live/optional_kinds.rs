@@ -78,7 +78,9 @@ fn the_swap_binds_under_the_built_in_role_on_the_newest_release() {
 fn the_shipped_roles_cover_every_kind() {
     let manifests = std::fs::read_to_string(repository("deploy/kustomize/kube-berth.yaml")).unwrap();
     let objects = serde_saphyr::from_multiple::<Value>(&manifests).unwrap();
-    for (name, verb) in [("kube-berth", "list"), ("kube-berth", "watch"), ("kube-berth-reader", "list")] {
+    for (name, verb) in
+        ["kube-berth", "kube-berth-reader"].into_iter().flat_map(|name| [(name, "list"), (name, "watch")])
+    {
         let is_role = |object: &&Value| object["kind"] == "ClusterRole" && object["metadata"]["name"] == name;
         let rules = objects.iter().find(is_role).unwrap()["rules"].as_array().unwrap();
         for kind in Kind::ALL {

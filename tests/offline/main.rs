@@ -25,6 +25,7 @@ mod queue;
 mod recorded;
 mod restore;
 mod rules;
+mod shadow;
 mod simulate;
 mod stepping;
 mod transactions;

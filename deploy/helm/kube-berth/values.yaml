@@ -5,6 +5,9 @@ image:
 # For a private registry, such as [{name: registry-login}].
 imagePullSecrets: []
 replicas: 2
+# Runs `kube-berth shadow` in place of the scheduler: one replica that only reads, and judges the cluster's own scheduler.
+shadow:
+  enabled: false
 # What pods put in spec.schedulerName. It also names the lease.
 schedulerName: kube-berth
 # The body of a KubeSchedulerConfiguration. If it has profiles, one must be named schedulerName.

@@ -6,9 +6,11 @@
 mod answers;
 mod map;
 mod markup;
+mod shadow;
 mod tile;
 
 pub(super) use answers::{check, simulation, triage};
+pub(super) use shadow::shadow;
 
 use super::render::Tone;
 use crate::simulate::{Comparison, Standing, Warning};

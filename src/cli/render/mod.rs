@@ -3,6 +3,7 @@
 pub(super) mod check;
 pub(super) mod explanation;
 mod gang;
+pub(super) mod shadow;
 pub(super) mod simulation;
 mod usage;
 mod workloads;
@@ -11,6 +12,7 @@ use std::io::IsTerminal;
 
 pub use check::{check, check_as_markdown};
 pub use explanation::{explanation, triage};
+pub use shadow::shadow;
 pub use simulation::{capacity, simulation};
 
 use crate::model::{clipped, printable};

@@ -19,7 +19,9 @@ use tokio::runtime::{Builder, Handle};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, oneshot, watch};
 
-pub use flags::Flags;
+pub use flags::{Flags, Serving};
+pub(super) use serving::Ports;
+pub(super) use supervisor::{Election, Supervisor, Vital, install_panic_hook};
 
 use super::logging::Log;
 use super::{Common, Persona, path};
@@ -33,7 +35,6 @@ use crate::model::{GangForm, Release, printable};
 use crate::state::State;
 use crate::telemetry::{Health, Metrics, Thread};
 use election::Candidacy;
-use supervisor::{Election, Supervisor, Vital};
 
 /// How many messages the engine's inbox holds. When it is full, the watches wait.
 const INPUT_CAPACITY: usize = 256;
@@ -90,7 +91,7 @@ pub fn run(common: &Common, flags: Flags, persona: Persona) -> Result<ExitCode> 
         return Ok(ExitCode::SUCCESS);
     }
     let mut log = Log::start(flags.logging_format, flags.verbosity);
-    supervisor::install_panic_hook();
+    install_panic_hook();
     let code = match supervise(common, flags, config, persona, &log) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

@@ -25,7 +25,7 @@ thread_local! {
 
 /// Starts the threads and tasks that the process cannot do without. When one of them ends, so does the process.
 #[derive(Clone)]
-pub(super) struct Vital {
+pub(in crate::cli) struct Vital {
     health: Arc<Health>,
     /// Has room for one verdict, so the first to be given stands.
     verdicts: mpsc::Sender<Result<()>>,
@@ -90,7 +90,7 @@ impl Vital {
 /// Tokio catches a task's panic and carries on. A write that died halfway would keep its place in the window and
 /// its pod's room on the node for ever, so such a panic ends the process, and the next one starts from the cluster.
 /// A panic while answering a probe or a scrape leaves nothing behind, and closes only that connection.
-pub(super) fn install_panic_hook() {
+pub(in crate::cli) fn install_panic_hook() {
     std::panic::set_hook(Box::new(|panic| {
         let cause = printable(panic.payload_as_str().unwrap_or("no message"));
         let place = panic.location().map(ToString::to_string).unwrap_or_default();
@@ -110,13 +110,13 @@ pub(super) fn install_panic_hook() {
 
 /// Whether this replica competes with others for a lease.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Election {
+pub(in crate::cli) enum Election {
     Enabled,
     Disabled,
 }
 
 /// Waits for a reason to end the process.
-pub(super) struct Supervisor {
+pub(in crate::cli) struct Supervisor {
     vital: Vital,
     verdicts: mpsc::Receiver<Result<()>>,
     election: Election,

@@ -192,7 +192,7 @@ fn without_free_text(value: &Value) -> Value {
 }
 
 /// Takes from objects all that the commands do not read.
-pub(super) struct Stripper<'a> {
+pub(in crate::simulate) struct Stripper<'a> {
     pub salt: &'a str,
     /// Keeps what the scheduler said of each Pending pod, which is read only when most pods cannot be.
     pub keeps_verdicts: bool,

@@ -14,6 +14,7 @@ use super::kinds::ReadKind;
 use super::workloads::custom;
 use super::{Collection, Coverage, text};
 use crate::model::Release;
+pub(super) use fields::Stripper;
 
 const HEADER_NAME: &str = "kube-berth-snapshot";
 const FORMAT: u32 = 1;
@@ -83,7 +84,7 @@ impl Sink for Snapshot {
         if ReadKind::find(version, kind).is_some() {
             self.coverage.kinds.insert(kind.into());
             let stripper =
-                fields::Stripper { salt: &self.salt, keeps_verdicts: self.coverage.only_namespace.is_some() };
+                Stripper { salt: &self.salt, keeps_verdicts: self.coverage.only_namespace.is_some() };
             self.items.push(stripper.object(&object).to_string());
         } else if custom::makes_pods(kind, &object) {
             // Enough is kept for an answer to say that it was not simulated.

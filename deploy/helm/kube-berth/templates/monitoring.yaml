@@ -1,4 +1,7 @@
 {{- $name := .Release.Name -}}
+{{- if and (.Values.shadow | default dict).enabled (or .Values.prometheusRule.enabled .Values.dashboard.enabled) }}
+{{- fail "prometheusRule and dashboard are about the scheduler, which does not run with shadow.enabled" }}
+{{- end }}
 {{- if .Values.serviceMonitor.enabled }}
 {{- $authorization := .Values.serviceMonitor.authorization }}
 {{- if .Values.serviceMonitor.createToken }}

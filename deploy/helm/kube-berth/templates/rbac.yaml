@@ -1,4 +1,5 @@
 {{- $name := .Release.Name -}}
+{{- $isShadow := (.Values.shadow | default dict).enabled -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -10,6 +11,7 @@ kind: ClusterRole
 metadata:
   name: {{ $name }}
 rules:
+  {{- if not $isShadow }}
   - apiGroups: [""]
     resources: [nodes, namespaces, services, replicationcontrollers]
     verbs: [list, watch]
@@ -62,6 +64,7 @@ rules:
   - apiGroups: ["", events.k8s.io]
     resources: [events]
     verbs: [create, patch]
+  {{- end }}
   # To check who reads the metrics.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
@@ -84,6 +87,7 @@ metadata:
   name: {{ $name }}
   namespace: kube-system
 rules:
+  {{- if not $isShadow }}
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]
@@ -91,6 +95,7 @@ rules:
     resources: [leases]
     resourceNames: [{{ .Values.schedulerName }}]
     verbs: [get, update]
+  {{- end }}
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [extension-apiserver-authentication]
@@ -114,7 +119,7 @@ rules:
   - nonResourceURLs: [/metrics, /metrics/*]
     verbs: [get]
 ---
-# Bind this to people who run explain, simulate or capacity.
+# Bind this to people who run explain, shadow or any other command that only reads.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -124,27 +129,40 @@ rules:
     resources:
       [nodes, pods, namespaces, services, replicationcontrollers, persistentvolumes, persistentvolumeclaims, limitranges,
         resourcequotas]
-    verbs: [list]
+    verbs: [list, watch]
   - apiGroups: [apps, batch, policy]
     resources: [deployments, replicasets, statefulsets, daemonsets, jobs, cronjobs, poddisruptionbudgets]
-    verbs: [list]
+    verbs: [list, watch]
   - apiGroups: [argoproj.io, jobset.x-k8s.io, leaderworkerset.x-k8s.io, kubeflow.org, ray.io]
     resources:
       [rollouts, jobsets, leaderworkersets, pytorchjobs, tfjobs, xgboostjobs, paddlejobs, jaxjobs, mpijobs, rayclusters,
         rayjobs, rayservices]
-    verbs: [list]
+    verbs: [list, watch]
   - apiGroups: [scheduling.k8s.io, node.k8s.io]
     resources: [priorityclasses, runtimeclasses]
-    verbs: [list]
+    verbs: [list, watch]
   - apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io, scheduling.volcano.sh]
     resources: [podgroups]
-    verbs: [list]
+    verbs: [list, watch]
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
-    verbs: [list]
+    verbs: [list, watch]
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses, resourceslices, devicetaintrules, resourceclaims, resourceclaimtemplates]
-    verbs: [list]
+    verbs: [list, watch]
+{{- if $isShadow }}
+  # The report names pods and holds parts of their specs, so it is for readers and not for scrapers.
+  - nonResourceURLs: [/report]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}-shadow
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}-reader}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace }}}
+{{- end }}
 {{- with .Values.scrapers }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,4 +1,5 @@
 {{- $name := .Release.Name -}}
+{{- $isShadow := (.Values.shadow | default dict).enabled -}}
 {{- $config := include "kube-berth.config" . | fromYaml -}}
 apiVersion: apps/v1
 kind: Deployment
@@ -6,7 +7,7 @@ metadata:
   name: {{ $name }}
   namespace: {{ .Release.Namespace }}
 spec:
-  replicas: {{ .Values.replicas }}
+  replicas: {{ if $isShadow }}1{{ else }}{{ .Values.replicas }}{{ end }}
   selector:
     matchLabels: {app.kubernetes.io/name: {{ $name }}}
   template:
@@ -21,8 +22,9 @@ spec:
       {{- with .Values.imagePullSecrets }}
       imagePullSecrets: {{- toYaml . | nindent 8 }}
       {{- end }}
-      {{- with .Values.priorityClassName }}
-      priorityClassName: {{ . }}
+      {{- /* A process that only watches must not preempt anything to get its own place. */}}
+      {{- if and .Values.priorityClassName (not $isShadow) }}
+      priorityClassName: {{ .Values.priorityClassName }}
       {{- end }}
       {{- with .Values.nodeSelector }}
       nodeSelector: {{- toYaml . | nindent 8 }}
@@ -46,9 +48,15 @@ spec:
         - name: kube-berth
           image: {{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
           args:
+            {{- if $isShadow }}
+            - shadow
+            - --secure-port=10259
+            - --output=json
+            {{- else }}
             - --scheduler-name={{ .Values.schedulerName }}
             - --leader-elect=true
             - --leader-elect-resource-name={{ .Values.schedulerName }}
+            {{- end }}
             {{- if $config }}
             - --config=/etc/kube-berth/config.yaml
             {{- end }}
@@ -90,6 +98,7 @@ data:
     kind: KubeSchedulerConfiguration
     {{- omit $config "apiVersion" "kind" | toYaml | nindent 4 }}
       {{- end }}
+{{- if not $isShadow }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -100,6 +109,7 @@ spec:
   maxUnavailable: 1
   selector:
     matchLabels: {app.kubernetes.io/name: {{ $name }}}
+{{- end }}
 ---
 apiVersion: v1
 kind: Service
