@@ -10,6 +10,7 @@ pub mod eviction_policy;
 #[cfg(test)]
 mod exclusive_node;
 mod extender;
+pub(crate) mod fragmentation;
 mod framework;
 mod image_locality;
 pub(crate) mod inter_pod_affinity;

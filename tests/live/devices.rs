@@ -11,7 +11,7 @@ use crate::support::http::{curl, metric};
 use crate::support::objects::*;
 use crate::support::plane::{PODS, Plane, node_of};
 use crate::support::process::{Process, free_port};
-use crate::support::{eventually, until};
+use crate::support::{eventually, repository, until};
 
 const CLAIMS: &str = "/apis/resource.k8s.io/v1/namespaces/default/resourceclaims";
 
@@ -87,6 +87,29 @@ fn sixty_pods_race_for_shares_and_partitions() {
                 && share["tolerations"][0]["key"] == "a")
     );
     assert_eq!(shares.iter().map(|share| text(&share["shareID"])).collect::<BTreeSet<_>>().len(), 8);
+}
+
+#[test]
+fn with_fragmentation_small_shares_leave_whole_gpus_free_across_a_restart() {
+    let plane = gated_plane();
+    let supply = |name| [node(name, 8), slice(name, ["gpu-0", "gpu-1"].map(|gpu| shareable(gpu, "80Gi")))];
+    plane
+        .api
+        .create_all([supply("a"), supply("b")].concat().into_iter().chain([device_class("gpu", "true")]));
+    let config = format!("--config={}", repository("examples/config/gpu-packing.yaml").display());
+    let place = |name: &str, memory: &str| {
+        plane.api.create(&claim_of(name, [share_of(memory)]));
+        plane.api.create(&pod(name, "1").with(uses_device(name)));
+        (plane.await_node(name), first_result(&claim(&plane, name))["device"].clone())
+    };
+    let berth = gated_berth(&plane, &[&config, "--leader-elect=false"]);
+    let (half, most) = (place("half", "40Gi"), place("most", "60Gi"));
+    drop(berth);
+    let _berth = gated_berth(&plane, &[&config, "--leader-elect=false"]);
+    // The first device with room for the quarter is the one that the half has, and the emptiest node is the other.
+    assert_eq!(place("quarter", "20Gi"), most);
+    assert_eq!(place("other-half", "40Gi"), half);
+    assert_ne!(place("whole", "80Gi"), place("other-whole", "80Gi"));
 }
 
 #[test]

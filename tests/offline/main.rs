@@ -9,6 +9,7 @@ mod devices;
 mod eviction;
 mod explain;
 mod extenders;
+mod fragmentation;
 mod gangs;
 mod growth;
 mod hostile;

@@ -115,3 +115,27 @@ pub fn gpu_pod(name: &str, count: u32) -> Value {
     }
     pod
 }
+
+/// GPUs that can each be had whole, in halves or in quarters. Each quarter of a GPU is a counter, and the device
+/// `gpu-0-2-4` is the second half of the first GPU.
+pub fn quartered_gpus(node: &str, count: usize) -> Vec<Value> {
+    let counters = |quarters: std::ops::Range<usize>| -> Value {
+        let memory = ("memory".to_owned(), json!({"value": format!("{}Gi", 20 * quarters.len())}));
+        quarters
+            .map(|quarter| (format!("quarter-{quarter}"), json!({"value": "1"})))
+            .chain([memory])
+            .collect()
+    };
+    let (mut sets, mut devices) = (Vec::new(), Vec::new());
+    for gpu in (0..count).map(|gpu| format!("gpu-{gpu}")) {
+        for quarters in [0..4, 0..2, 2..4, 0..1, 1..2, 2..3, 3..4] {
+            let (name, size) = (format!("{gpu}-{}-{}", quarters.start, quarters.end), quarters.len());
+            let draw = json!({"counterSet": gpu, "counters": counters(quarters)});
+            devices.push(
+                json!({"name": name, "attributes": {"size": {"int": size}}, "consumesCounters": [draw]}),
+            );
+        }
+        sets.push(json!({"name": gpu, "counters": counters(0..4)}));
+    }
+    partitioned(node, sets, devices).into()
+}

@@ -7,6 +7,7 @@ pub mod devices;
 pub mod gangs;
 pub mod http;
 pub mod objects;
+pub mod packing;
 pub mod plane;
 pub mod process;
 pub mod random;

@@ -207,10 +207,9 @@ impl Engine {
         }
         if profile.runs(Point::Reserve, Plugin::DynamicResources) {
             // The seed tells this process's placements from those of an earlier leader.
-            let (cache, nonce) =
-                (&self.judge.supplies.devices, self.judge.options.seed.wrapping_add(placement.id));
+            let (caches, nonce) = (&self.judge.supplies, self.judge.options.seed.wrapping_add(placement.id));
             placement.devices =
-                dynamic_resources::plan(&self.state, profile, &placement.pod, node, cache, nonce)
+                dynamic_resources::plan(&self.state, profile, &placement.pod, node, caches, nonce)
                     .map_err(|cause| format!("running Reserve plugin \"DynamicResources\": {cause}"))?;
         }
         Ok(())

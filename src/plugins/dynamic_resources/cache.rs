@@ -9,6 +9,7 @@ use super::allocator::Problem;
 use super::budget::Budget;
 use super::census::Census;
 use super::extended::Backed;
+use super::gpus::Portion;
 use super::selectors::Selectors;
 use crate::model::{DeviceDemand, DeviceRules, DeviceTraits, ExtendedRequests, Interned, Map, Reach, Str};
 use crate::state::{NodeSet, Slot, State, WideChange};
@@ -35,6 +36,8 @@ pub(super) struct Shape {
     /// Both are empty unless the pod asks for an extended resource that a class backs.
     pub containers: Option<Interned<ExtendedRequests>>,
     pub backed: Vec<Backed>,
+    /// The profile runs the Fragmentation plugin, so each search also notes how much GPU its solution takes.
+    pub measures_gpus: bool,
 }
 
 /// What the search for devices came to on one node.
@@ -58,11 +61,13 @@ pub(super) struct Known {
     pub judged: Judged,
     /// Each judged node is in one of these sets.
     pub verdicts: Vec<(Verdict, NodeSet)>,
+    /// How much GPU the shape takes on each judged node where it takes any, if it [`Shape::measures_gpus`].
+    pub portions: Vec<(Portion, NodeSet)>,
 }
 
 /// The nodes for which a cached answer is still right.
 #[derive(Default)]
-pub(super) struct Judged {
+pub(crate) struct Judged {
     pub nodes: NodeSet,
     /// How far the state's two logs have been read.
     position: u64,
@@ -97,16 +102,24 @@ impl Judged {
     }
 }
 
+/// Adds the node to the set of those that have this answer.
+fn file_under<T: PartialEq>(sets: &mut Vec<(T, NodeSet)>, answer: T, slot: Slot) {
+    match sets.iter_mut().find(|(known, _)| *known == answer) {
+        Some((_, nodes)) => nodes.insert(slot),
+        None => sets.push((answer, [slot].into_iter().collect())),
+    }
+}
+
 impl Known {
     pub fn verdict(&self, slot: Slot) -> Option<Verdict> {
         self.verdicts.iter().find(|(_, nodes)| nodes.contains(slot)).map(|(verdict, _)| *verdict)
     }
 
-    pub fn record(&mut self, slot: Slot, verdict: Verdict) {
+    pub fn record(&mut self, slot: Slot, verdict: Verdict, portion: Portion) {
         self.judged.nodes.insert(slot);
-        match self.verdicts.iter_mut().find(|(known, _)| *known == verdict) {
-            Some((_, nodes)) => nodes.insert(slot),
-            None => self.verdicts.push((verdict, [slot].into_iter().collect())),
+        file_under(&mut self.verdicts, verdict, slot);
+        if !portion.is_empty() {
+            file_under(&mut self.portions, portion, slot);
         }
     }
 
@@ -120,6 +133,10 @@ impl Known {
         for (_, nodes) in &mut self.verdicts {
             nodes.intersect(&self.judged.nodes);
         }
+        self.portions.retain_mut(|(_, nodes)| {
+            nodes.intersect(&self.judged.nodes);
+            !nodes.is_empty()
+        });
     }
 }
 

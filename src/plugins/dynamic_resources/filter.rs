@@ -67,7 +67,7 @@ impl Devices<'_> {
         let nodes = &self.cycle.state.nodes;
         let cause = match self.inquiry.verdict(slot) {
             Verdict::TooLong => format!("node {}: timed out trying to allocate devices", nodes.name(slot)),
-            _ => nodes.get(slot).and_then(|node| self.inquiry.plan(node, 0).err()).unwrap_or_default(),
+            _ => nodes.get(slot).and_then(|node| self.inquiry.plan(node, 0, None).err()).unwrap_or_default(),
         };
         format!("running \"DynamicResources\" filter plugin: {cause}")
     }
@@ -169,7 +169,7 @@ impl Filter for Devices<'_> {
                 Verdict::Fits(_) => {}
                 Verdict::NoFit | Verdict::InvalidPools => details.extend(self.inquiry.account(node)),
                 Verdict::TooLong => details.push("has too many ways to try for the pod's claims".into()),
-                Verdict::Error => details.extend(self.inquiry.plan(node, 0).err()),
+                Verdict::Error => details.extend(self.inquiry.plan(node, 0, None).err()),
             }
         }
         details

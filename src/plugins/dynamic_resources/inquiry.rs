@@ -4,13 +4,14 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::allocator::{Failure, Fault, Offers, Problem, Search};
+use super::allocator::{Failure, Fault, Offers, PartCost, Pick, Problem, Search};
 use super::budget::Budget;
 use super::cache::{Cache, Known, Shape, Verdict};
 use super::extended::{self, Backed};
+use super::gpus::Portion;
 use super::{DevicePlan, claims_of, result};
 use crate::model::{DeviceClaim, DeviceRules, Map, Node, Pod};
-use crate::plugins::Profile;
+use crate::plugins::{Profile, fragmentation};
 use crate::state::{NodeSet, Slot, State};
 
 /// What it costs to build a problem, for each selector or constraint of each alternative.
@@ -41,6 +42,7 @@ impl<'a> Inquiry<'a> {
             demands: open.iter().map(|claim| claim.spec.demand.clone()).collect(),
             containers: if backed.is_empty() { None } else { pod.extended_requests.clone() },
             backed,
+            measures_gpus: fragmentation::is_on(profile),
         };
         Some(Self { state, pod, cache, allocated, open, known: cache.known(&shape, state), shape })
     }
@@ -101,15 +103,16 @@ impl<'a> Inquiry<'a> {
             }
             let (problem, offers) = (self.problem_on(node, budget), self.offers(node, budget));
             let view = offers.shared_view().map(|view| (Rc::as_ptr(&problem), view));
-            let verdict = match view.as_ref().and_then(|view| by_view.get(view)) {
-                Some(verdict) => *verdict,
-                None => match verdict_of(&problem, offers, node) {
-                    Some(verdict) => verdict,
+            // Nodes that share a view have no devices of their own, and so no GPUs to measure.
+            let (verdict, portion) = match view.as_ref().and_then(|view| by_view.get(view)) {
+                Some(verdict) => (*verdict, Portion::default()),
+                None => match self.search_once(&problem, offers, node) {
+                    Some(answer) => answer,
                     None => return false,
                 },
             };
             by_view.extend(view.map(|view| (view, verdict)));
-            self.known.borrow_mut().record(slot, verdict);
+            self.known.borrow_mut().record(slot, verdict, portion);
             if stops_at(verdict) {
                 break;
             }
@@ -123,6 +126,36 @@ impl<'a> Inquiry<'a> {
             self.judge_all(&[slot].into_iter().collect(), &Budget::unsliced(), |_| false);
         }
         self.known.borrow().verdict(slot).unwrap_or(Verdict::NoFit)
+    }
+
+    /// The node's verdict, and how much GPU the pod would take there if that is wanted. `None` if the search paused.
+    fn search_once<'b>(
+        &self,
+        problem: &'b Problem,
+        offers: Offers<'b>,
+        node: &Node,
+    ) -> Option<(Verdict, Portion)> {
+        let mut portion = Portion::default();
+        let picks = Search::new(problem, offers, node).and_then(|mut search| {
+            search.find()?;
+            if self.shape.measures_gpus {
+                portion = search.portion();
+            }
+            Ok(search.into_picks())
+        });
+        Some((verdict_of(picks)?, portion))
+    }
+
+    /// How much GPU the pod would be given on each of the nodes. Every one of them is in one of the sets.
+    pub fn portions(&self, nodes: &NodeSet) -> Vec<(Portion, NodeSet)> {
+        // This finds nothing left to do, unless the profile has switched the filter off.
+        self.judge_all(nodes, &Budget::unsliced(), |_| false);
+        let (mut groups, mut rest) = (Vec::new(), nodes.clone());
+        for (portion, measured) in &self.known.borrow().portions {
+            groups.push((portion.clone(), rest.split_off(measured)));
+        }
+        groups.push((Portion::default(), rest));
+        groups
     }
 
     /// How messages name each claim of a problem. The made-up one is last.
@@ -151,8 +184,14 @@ impl<'a> Inquiry<'a> {
         lines.unwrap_or_else(|failure| vec![self.describe(failure)])
     }
 
-    /// Every claim that the pod will have on the node, with the devices for those that have none yet.
-    pub fn plan(&self, node: &Node, nonce: u64) -> Result<Vec<DevicePlan>, String> {
+    /// Every claim that the pod will have on the node, with the devices for those that have none yet. Without a
+    /// `cost`, those are the first devices that will do.
+    pub fn plan(
+        &self,
+        node: &Node,
+        nonce: u64,
+        cost: Option<PartCost<'_>>,
+    ) -> Result<Vec<DevicePlan>, String> {
         let plan_for = |claim: &Arc<DeviceClaim>| DevicePlan {
             claim: Arc::clone(claim),
             allocation: None,
@@ -163,7 +202,13 @@ impl<'a> Inquiry<'a> {
         if self.has_open_claims() || !lacked.is_empty() {
             let budget = Budget::unsliced();
             let problem = self.problem_on(node, &budget);
-            let picks = Search::new(&problem, self.offers(node, &budget), node).and_then(Search::solve);
+            let picks = Search::new(&problem, self.offers(node, &budget), node).and_then(|mut search| {
+                search.find()?;
+                if let Some(cost) = cost {
+                    search.pack(node, cost)?;
+                }
+                Ok(search.into_picks())
+            });
             let picks = picks.map_err(|failure| self.describe(failure))?;
             if let Some(containers) = &self.shape.containers
                 && !lacked.is_empty()
@@ -189,8 +234,8 @@ impl<'a> Inquiry<'a> {
 }
 
 /// `None` if the search paused.
-fn verdict_of<'a>(problem: &'a Problem, offers: Offers<'a>, node: &Node) -> Option<Verdict> {
-    Some(match Search::new(problem, offers, node).and_then(Search::solve) {
+fn verdict_of(picks: Result<Vec<Pick<'_>>, Failure>) -> Option<Verdict> {
+    Some(match picks {
         Ok(picks) => {
             let by_request = picks.chunk_by(|a, b| std::ptr::eq(a.alternative, b.alternative));
             Verdict::Fits(by_request.map(|picks| picks[0].alternative.score).sum())

@@ -11,6 +11,7 @@ mod census;
 mod declaration;
 mod extended;
 mod filter;
+pub(super) mod gpus;
 mod inquiry;
 mod result;
 mod selectors;
@@ -18,16 +19,18 @@ mod selectors;
 use std::sync::Arc;
 
 pub use cache::Cache;
+pub(super) use cache::Judged;
 pub(super) use census::{DeviceCount, count_devices};
 pub(super) use declaration::PLUGIN;
 pub(crate) use extended::backing_class;
 pub use extended::{ClaimCreation, RequestMapping};
 pub use result::DevicePlan;
 
-use super::{Cycle, Profile, Rejection};
+use super::{Cycle, Profile, Rejection, SupplyCaches, fragmentation};
 use crate::model::{DeviceClaim, DeviceRules, Node, Pod, PodDeviceClaim, Set};
-use crate::state::State;
+use crate::state::{NodeSet, State};
 use declaration::{CLAIM_UNAVAILABLE, LEFTOVER_CLAIM};
+use gpus::Portion;
 use inquiry::Inquiry;
 
 /// The most consumers that the API server lets a claim have.
@@ -116,10 +119,22 @@ pub(crate) fn plan(
     profile: &Profile,
     pod: &Pod,
     node: &Node,
-    cache: &Cache,
+    caches: &SupplyCaches,
     nonce: u64,
 ) -> Result<Vec<DevicePlan>, String> {
-    Inquiry::new(state, profile, pod, cache).map_or(Ok(Vec::new()), |inquiry| inquiry.plan(node, nonce))
+    let Some(inquiry) = Inquiry::new(state, profile, pod, &caches.devices) else { return Ok(Vec::new()) };
+    match fragmentation::scrap_table(state, profile, &caches.fragmentation) {
+        Some(scrap) => inquiry.plan(node, nonce, Some(&|free, size| scrap.cost(free, size))),
+        None => inquiry.plan(node, nonce, None),
+    }
+}
+
+/// The nodes, grouped by how much GPU the pod's claims would be given there.
+pub(super) fn gpu_portions(cycle: &Cycle<'_>, nodes: &NodeSet) -> Vec<(Portion, NodeSet)> {
+    match Inquiry::new(cycle.state, cycle.profile, cycle.pod, &cycle.caches.devices) {
+        Some(inquiry) if inquiry.needs_search() => inquiry.portions(nodes),
+        _ => vec![(Portion::default(), nodes.clone())],
+    }
 }
 
 /// A claim that kept the pod off a node, and that nobody else is using. PostFilter deallocates it, or deletes it if

@@ -8,7 +8,7 @@ use super::{Point, Profile, selection};
 use crate::model::{AffinityTerm, Interned, Pod, SpreadConstraint, Toleration};
 use crate::plugins::eviction_policy::EvictionPolicy;
 use crate::plugins::node_resources::Column;
-use crate::plugins::{Plugin, dynamic_resources, volume_binding};
+use crate::plugins::{Plugin, dynamic_resources, fragmentation, volume_binding};
 use crate::state::{Counts, NodeSet, PodIndex, State};
 
 /// Limits that trade memory for speed. None of them can change a decision.
@@ -74,6 +74,7 @@ impl Stopwatch {
 pub(crate) struct SupplyCaches {
     pub volumes: volume_binding::Cache,
     pub devices: dynamic_resources::Cache,
+    pub fragmentation: fragmentation::Cache,
 }
 
 /// What the judge lends to a [`Cycle`].

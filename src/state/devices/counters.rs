@@ -56,6 +56,10 @@ pub struct Counter {
 pub struct SetCounters<'a>(&'a [Counter]);
 
 impl<'a> SetCounters<'a> {
+    pub fn iter(self) -> impl Iterator<Item = &'a Counter> {
+        self.0.iter()
+    }
+
     /// The counter, if a slice defines it.
     pub fn counter(self, name: &str) -> Option<&'a Counter> {
         let counter = &self.0[self.0.binary_search_by(|counter| counter.name.as_str().cmp(name)).ok()?];

@@ -130,6 +130,11 @@ impl Devices {
         names.filter_map(|name| self.taint_rules.get(name)).map(|rule| &**rule)
     }
 
+    /// The devices that the claim has, whether they are written to it or only reserved.
+    pub(crate) fn allocation_of(&self, claim: &Key) -> Option<&Arc<Allocation>> {
+        self.claims.get(claim).and_then(|claim| claim.allocation.as_ref()).or(self.reserved.get(claim))
+    }
+
     pub(crate) fn is_reserved(&self, claim: &Key) -> bool {
         self.reserved.get(claim).is_some()
     }

@@ -9,6 +9,7 @@ use kube_berth::plugins::Sieve;
 use super::*;
 use crate::support::devices::*;
 use crate::support::objects::{Merge, ZONE, device_claim, node_selector, remove};
+use crate::support::packing::{gpu_cluster, packing_profile};
 use crate::support::size;
 
 const NODES: [&str; 4] = ["a", "b", "c", "d"];
@@ -221,6 +222,34 @@ impl Model {
     }
 }
 
+impl Model {
+    /// Whether these results meet every request of the claim on the node, although they need not be the first that do.
+    fn accepts(&self, claim: &Claim, node: &str, allocation: &Value) -> bool {
+        let (results, chosen) = (allocation["devices"]["results"].as_array().unwrap(), holdings(allocation));
+        let mut end = 0;
+        let by_request: Vec<_> = results.chunk_by(|a, b| a["request"] == b["request"]).collect();
+        for (needs, results) in claim.requests.iter().zip(&by_request) {
+            let need = needs[usize::from(results[0]["request"].as_str().unwrap().ends_with("/y"))];
+            let start = end;
+            for new in &chosen[start..start + results.len()] {
+                let gpu = self.gpu(&new.pool, new.gpu).unwrap();
+                let is_right = self.pools[&new.pool].nodes.contains(&node)
+                    && need.model.is_none_or(|model| model == gpu.model)
+                    && need.count.is_none_or(|count| count == results.len())
+                    && new.share == gpu.is_shareable.then(|| need.memory.unwrap_or(gpu.memory))
+                    && chosen[start..end]
+                        .iter()
+                        .all(|other| (&other.pool, other.gpu) != (&new.pool, new.gpu));
+                end += 1;
+                if !is_right || !self.allows_last(claim, need, &chosen[..end]) {
+                    return false;
+                }
+            }
+        }
+        by_request.len() == claim.requests.len()
+    }
+}
+
 fn combinations(items: &[Holding], count: usize) -> Vec<Vec<Holding>> {
     match items.split_first() {
         _ if count == 0 => vec![Vec::new()],
@@ -264,8 +293,15 @@ fn disturb(model: &mut Model, engine: &mut Engine, rng: &mut Rng) {
     }
 }
 
-/// Returns whether the claim was allocated.
-fn compare(model: &mut Model, engine: &mut Engine, claim: &Claim, name: &str) -> bool {
+/// How many claims came to each end.
+#[derive(Debug, Default)]
+struct Ends {
+    refused: usize,
+    first_solution: usize,
+    other_solution: usize,
+}
+
+fn compare(model: &mut Model, engine: &mut Engine, claim: &Claim, name: &str, ends: &mut Ends) {
     let (manifest, pod) = (claim.manifest(name), user_of(name));
     upsert(engine, &manifest);
     let feasible = engine.inspect(&decode_pod(&pod), |filters| {
@@ -280,34 +316,51 @@ fn compare(model: &mut Model, engine: &mut Engine, claim: &Claim, name: &str) ->
     let placement = prepared(&actions).pop();
     if let Some(placement) = placement {
         let allocation = json!(placement.devices[0].allocation);
-        assert_eq!(Some(holdings(&allocation)), model.solve(claim, &placement.node, 0, &[]), "{manifest}");
+        assert!(model.accepts(claim, &placement.node, &allocation), "{manifest} got {allocation}");
+        if Some(holdings(&allocation)) == model.solve(claim, &placement.node, 0, &[]) {
+            ends.first_solution += 1;
+        } else {
+            println!("{manifest} got {allocation}, which is not the first solution");
+            ends.other_solution += 1;
+        }
         model.held.insert(name.into(), holdings(&allocation));
         upsert(engine, &manifest.with(json!({"status": {"allocation": allocation}})));
         engine.conclude(Outcome::Prepared { pod: placement.pod.clone(), result: Ok(()) }, NOW);
+    } else {
+        ends.refused += 1;
     }
     remove(engine, &pod);
-    placement.is_some()
 }
 
-#[test]
-fn the_allocator_finds_the_first_solution_that_trying_everything_would() {
-    let (mut allocated, mut refused) = (0, 0);
+fn compare_on_random_clusters(profile: &Value) -> Ends {
+    let mut ends = Ends::default();
     for seed in 0..size("ALLOCATOR_SEEDS", 40) {
         println!("seed {seed}");
         let zoned = NODES.map(|name| {
             node(name, 8).with(json!({"metadata": {"labels": {ZONE: (name < "c").then_some("first")}}}))
         });
-        let (mut engine, mut model, mut rng) = (cluster(37, zoned), Model::default(), Rng::with_seed(seed));
+        let (mut engine, mut model, mut rng) =
+            (gpu_cluster(profile, 0, zoned), Model::default(), Rng::with_seed(seed));
         // Few shapes of claim, so that cached verdicts have to survive the changes between them.
         let claims: Vec<_> = (0..4).map(|_| Claim::random(&mut rng)).collect();
         for round in 0..40 {
             for _ in 0..if round == 0 { 12 } else { 1 } {
                 disturb(&mut model, &mut engine, &mut rng);
             }
-            let is_allocated =
-                compare(&mut model, &mut engine, &claims[rng.usize(..4)], &format!("c{round}"));
-            *if is_allocated { &mut allocated } else { &mut refused } += 1;
+            compare(&mut model, &mut engine, &claims[rng.usize(..4)], &format!("c{round}"), &mut ends);
         }
     }
-    assert!(allocated > refused / 4 && refused > allocated / 4, "{allocated} allocated, {refused} refused");
+    assert!(ends.first_solution > ends.refused / 4 && ends.refused > ends.first_solution / 4, "{ends:?}");
+    ends
+}
+
+#[test]
+fn the_allocator_finds_the_first_solution_that_trying_everything_would() {
+    assert_eq!(compare_on_random_clusters(&json!({})).other_solution, 0);
+}
+
+#[test]
+fn fragmentation_moves_devices_only_to_another_solution() {
+    let ends = compare_on_random_clusters(&packing_profile());
+    assert!(ends.other_solution > 0, "{ends:?}");
 }

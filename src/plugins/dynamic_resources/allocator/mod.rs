@@ -6,11 +6,13 @@
 mod account;
 mod objection;
 mod offers;
+mod packing;
 mod problem;
 mod pruning;
 mod search;
 
 pub use offers::Offers;
+pub(crate) use packing::PartCost;
 pub use problem::{Alternative, Problem};
 pub use search::{Pick, Search};
 

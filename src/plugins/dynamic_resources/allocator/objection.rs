@@ -131,7 +131,7 @@ impl Constraint {
 }
 
 /// What a device draws from one counter.
-fn draw_of(device: &Device, set: &CounterSetId, name: &Str) -> Quantity {
+pub(super) fn draw_of(device: &Device, set: &CounterSetId, name: &Str) -> Quantity {
     let mut total = Quantity::ZERO;
     for draw in device.terms.draws.iter().filter(|draw| draw.id == *set) {
         if let Ok(at) = draw.counters.binary_search_by(|(known, _)| known.cmp(name)) {

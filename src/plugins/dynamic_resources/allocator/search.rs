@@ -68,17 +68,22 @@ impl<'a> Search<'a> {
         Ok(Self { problem, offers, picks: Vec::new(), standings, pruning: None })
     }
 
-    /// The first solution, with the requests in order.
-    pub fn solve(mut self) -> Result<Vec<Pick<'a>>, Failure> {
+    /// The solution that [`Self::find`] came to, with the requests in order.
+    pub fn into_picks(self) -> Vec<Pick<'a>> {
+        self.picks
+    }
+
+    /// Searches for the first solution.
+    pub fn find(&mut self) -> Result<(), Failure> {
         self.check_counts()?;
         let mut ending = self.meet(0)?;
         if ending == Ending::NeedsPruning {
             self.picks.clear();
-            self.pruning = Some(Pruning::new(&mut self)?);
+            self.pruning = Some(Pruning::new(self)?);
             ending = self.meet(0)?;
         }
         if ending == Ending::Solved {
-            return Ok(self.picks);
+            return Ok(());
         }
         let sees_invalid_pool = self.offers.pools.iter().any(|pool| pool.health.flaw.is_some());
         Err(if sees_invalid_pool && self.problem.rules.is_strict_about_pools {
