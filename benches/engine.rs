@@ -33,7 +33,11 @@ fn add(engine: &mut Engine, pod: Pod) {
 }
 
 fn cluster(nodes: usize) -> Engine {
-    let mut engine = engine(json!({}), Options::default());
+    configured_cluster(nodes, json!({}))
+}
+
+fn configured_cluster(nodes: usize, configuration: Value) -> Engine {
+    let mut engine = engine(configuration, Options::default());
     let models: Vec<Node> =
         (0..90).map(|index| serde_json::from_value(varied_node(index)).unwrap()).collect();
     for (index, model) in (0..nodes).zip(models.iter().cycle()) {
@@ -345,7 +349,14 @@ fn claims_in(
 
 /// A cluster of 1.37 whose 5,000 nodes each have these slices.
 fn gpu_cluster(slices: fn(&str) -> Vec<Value>, user: impl Fn(&str, usize) -> (Option<Value>, Value)) -> f64 {
-    let mut engine = cluster(5000);
+    gpus_in(cluster(5000), slices, user)
+}
+
+fn gpus_in(
+    mut engine: Engine,
+    slices: fn(&str) -> Vec<Value>,
+    user: impl Fn(&str, usize) -> (Option<Value>, Value),
+) -> f64 {
     engine.set_features(Features::of(Release::v1(37), &[]).unwrap(), NOW);
     let class = device_class("gpu", "device.driver == 'gpu.example.com'").with(backing_class());
     claims_in(engine, (0..5000).flat_map(|n| slices(&format!("node-{n}"))).chain([class]), user)
@@ -355,30 +366,11 @@ fn shared_gpus(node: &str) -> Vec<Value> {
     vec![slice(node, (0..8).map(|gpu| shareable(&format!("gpu-{gpu}"), "80Gi")))]
 }
 
-/// Eight GPUs that can each be had whole, in halves or in quarters. Each quarter of a GPU is a counter.
 fn partitioned_gpus(node: &str) -> Vec<Value> {
-    let counters = |quarters: std::ops::Range<usize>| -> Value {
-        let memory = ("memory".to_owned(), json!({"value": format!("{}Gi", 20 * quarters.len())}));
-        quarters
-            .map(|quarter| (format!("quarter-{quarter}"), json!({"value": "1"})))
-            .chain([memory])
-            .collect()
-    };
-    let (mut sets, mut devices) = (Vec::new(), Vec::new());
-    for gpu in (0..8).map(|gpu| format!("gpu-{gpu}")) {
-        for quarters in [0..4, 0..2, 2..4, 0..1, 1..2, 2..3, 3..4] {
-            let (name, size) = (format!("{gpu}-{}-{}", quarters.start, quarters.end), quarters.len());
-            let draw = json!({"counterSet": gpu, "counters": counters(quarters)});
-            devices.push(
-                json!({"name": name, "attributes": {"size": {"int": size}}, "consumesCounters": [draw]}),
-            );
-        }
-        sets.push(json!({"name": gpu, "counters": counters(0..4)}));
-    }
-    partitioned(node, sets, devices).into()
+    quartered_gpus(node, 8)
 }
 
-fn devices_of_1_37() -> [Case; 5] {
+fn devices_of_1_37() -> [Case; 7] {
     let claiming =
         |name: &str, need| (Some(claim_of(name, [need])), pod(name, "100m").with(uses_device(name)));
     let share = move |name: &str, index: usize| claiming(name, share_of(["10Gi", "20Gi", "40Gi"][index % 3]));
@@ -389,10 +381,15 @@ fn devices_of_1_37() -> [Case; 5] {
         )
     };
     let plain = |name: &str, _| (None, pod(name, "100m"));
+    let packing = || configured_cluster(5000, json!({"profiles": [support::packing::packing_profile()]}));
     [
         case("devices: three sizes of share", Some(20_000.0), move || gpu_cluster(shared_gpus, share)),
         case("devices: three sizes of partition", Some(20_000.0), move || {
             gpu_cluster(partitioned_gpus, part)
+        }),
+        case("devices: shares, with Fragmentation", None, move || gpus_in(packing(), shared_gpus, share)),
+        case("devices: partitions, with Fragmentation", None, move || {
+            gpus_in(packing(), partitioned_gpus, part)
         }),
         case("devices: an extended resource", None, || {
             gpu_cluster(|node| vec![gpus(node, 8)], |name, _| (None, gpu_pod(name, 1)))
