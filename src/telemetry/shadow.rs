@@ -79,7 +79,7 @@ impl ShadowMetrics {
             (&self.unsure, "unseen", unsure.unseen),
             (&self.pending, "turned_away", pending.turned_away),
             (&self.pending, "placed_later", pending.placed_later),
-            (&self.pending, "unanswered", pending.unanswered),
+            (&self.pending, "overlooked", pending.overlooked),
             (&self.evictions, "agreed", evictions.agreed),
             (&self.evictions, "other_victims", evictions.other_victims),
             (&self.evictions, "needless", evictions.needless),

@@ -75,7 +75,7 @@ pub fn other_totals(Tally { pending, evictions, schedulers, .. }: &Tally) -> Vec
             listed([
                 (pending.turned_away, "turned away"),
                 (pending.placed_later, "of them placed later"),
-                (pending.unanswered, "not answered"),
+                (pending.overlooked, "overlooked for a while"),
             ]),
         ),
         (

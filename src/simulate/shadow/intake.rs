@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::archive::Version;
 use super::history::{Motion, Subject};
-use super::pending::Waiter;
+use super::waiter::{Room, Waiter};
 use super::{Shadow, Sight};
 use crate::model::{Change, Key, Kind, Node, Object, Pod, Str};
 
@@ -119,7 +119,8 @@ impl Shadow {
         let Some(waiter) = self.waiting.get_mut(&pod.key) else { return };
         waiter.pod = Arc::clone(pod);
         if let Some(node) = pod.nominated_node().filter(|node| Some(*node) != old.nominated_node()) {
-            waiter.nominated_at = Some(now);
+            // Its scheduler is acting for it, so the time for which it has had room starts over.
+            (waiter.nominated_at, waiter.room) = (Some(now), Room::Lacking);
             let arrival = waiter.arrival;
             self.note_move(pod, Some(node), Motion::Scheduled { arrival: arrival.step }, now);
             self.notice_preemptor(pod, arrival, node);

@@ -20,6 +20,7 @@ mod pending;
 mod races;
 mod replay;
 mod report;
+mod waiter;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -74,7 +75,7 @@ pub struct Shadow {
     is_closed: bool,
     last_tick: Duration,
     /// Every pod that has no node.
-    waiting: Map<Key, pending::Waiter>,
+    waiting: Map<Key, waiter::Waiter>,
     sweep: pending::Sweep,
     /// Oldest first.
     suspects: VecDeque<bindings::Suspect>,

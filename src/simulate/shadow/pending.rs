@@ -1,99 +1,33 @@
 //! Pods that the other scheduler leaves Pending, and that we would place.
+//!
+//! That is serious if the scheduler turned the pod away while it had room, which shows a rule that we lack. It is
+//! minor if the room came later, because kube-scheduler misses some changes and finds them only at its next sweep.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::appraisal::{Intent, Kin};
 use super::findings::{Disagreement, Topic, names};
-use super::history::Moment;
 use super::replay::{Fidelity, Scene};
-use super::{LAG, LONGEST_BINDING, Shadow};
+use super::waiter::{Reported, Room, Waiter, has_claims, refusal_of};
+use super::{LAG, Shadow};
 use crate::engine::Engine;
 use crate::model::{DEFAULT_SCHEDULER, GangId, Key, Map, Pod, Set, Str, clipped};
 use crate::plugins::Sieve;
 use crate::simulate::gang::why_gang_waits;
-use crate::state::NodeSet;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 /// Each sweep looks at this many pods and the next goes on from there, so a long backlog costs a steady trickle.
 const PODS_PER_SWEEP: usize = 200;
 /// How long a pod that was turned away must have had room. kube-scheduler backs off for up to ten seconds.
 const PATIENCE: Duration = Duration::from_secs(15);
-/// The same for a pod that has had no answer at all, and may only be at the end of a queue.
-const PATIENCE_WITH_QUEUES: Duration = Duration::from_secs(60);
 const MAX_MESSAGE_BYTES: usize = 512;
-
-/// A pod that has no node.
-pub(super) struct Waiter {
-    pub pod: Arc<Pod>,
-    /// No scheduler can have decided about it before this, unless `is_from_list`.
-    pub arrival: Moment,
-    pub nominated_at: Option<Duration>,
-    /// It was already waiting for an answer when we began to watch.
-    is_from_list: bool,
-    room: Room,
-}
-
-/// What the sweeps have found for a pod.
-enum Room {
-    NotLookedFor,
-    Lacking,
-    Found {
-        since: Duration,
-        /// Every look has found room, so the other scheduler had it too when it turned the pod away.
-        is_from_start: bool,
-    },
-    /// It has been reported. The nodes on which it then fitted are kept if the report was serious.
-    Reported(Option<NodeSet>),
-}
 
 /// Where the round of the waiting pods has got to.
 #[derive(Default)]
 pub(super) struct Sweep {
     due: Duration,
     remaining: Vec<Key>,
-}
-
-/// The scheduler's message, if it has found no node for the pod.
-fn refusal_of(pod: &Pod) -> Option<&str> {
-    let condition = pod.pending.as_ref()?.condition.as_ref()?;
-    (condition.reason == "Unschedulable").then_some(condition.message.as_str())
-}
-
-/// Between its scheduler's decision and its binding, such a pod may wait minutes for a volume or a device.
-fn has_claims(pod: &Pod) -> bool {
-    pod.volume_claims().next().is_some() || !pod.device_claims.is_empty()
-}
-
-impl Waiter {
-    pub fn new(pod: &Arc<Pod>, arrival: Moment) -> Self {
-        Self {
-            pod: Arc::clone(pod),
-            arrival,
-            nominated_at: None,
-            is_from_list: false,
-            room: Room::NotLookedFor,
-        }
-    }
-
-    /// The cluster has just come into sight, and what happened until now is not known.
-    pub fn start_over(&mut self, moment: Moment) {
-        (self.arrival, self.is_from_list) = (moment, refusal_of(&self.pod).is_none());
-        if !matches!(self.room, Room::Reported(_)) {
-            self.room = Room::NotLookedFor;
-        }
-    }
-
-    /// Whether a binding that lands now may have been decided before we were watching.
-    pub fn was_seen_late(&self, now: Duration) -> bool {
-        self.is_from_list && now < self.arrival.at + if has_claims(&self.pod) { LONGEST_BINDING } else { LAG }
-    }
-
-    /// Whether its scheduler may be counting it on a node that we cannot know yet.
-    pub fn may_be_in_hand(&self, now: Duration) -> bool {
-        let pod = &self.pod;
-        refusal_of(pod).is_none() && pod.gates().is_empty() && now < self.arrival.at + LONGEST_BINDING
-    }
 }
 
 impl Shadow {
@@ -136,22 +70,24 @@ impl Shadow {
                 continue;
             }
             let intent = Intent::of(&mut self.engine, &pod);
-            let patience = if refusal_of(&pod).is_some() { patience } else { PATIENCE_WITH_QUEUES };
-            if self.time_with_room(&pod, &intent, now) < patience {
-                continue;
-            }
+            let look =
+                self.waiting.get_mut(&pod.key).and_then(|waiter| waiter.take_look(&intent, patience, now));
+            let Some(is_serious) = look else { continue };
             // Planning for a gang is dear, so it is asked about only now, and once for all of its members.
             let waits_for_gang = pod.gang_id().is_some_and(|id| {
                 *gangs_that_wait
                     .entry(id.clone())
                     .or_insert_with(|| why_gang_waits(&mut self.engine, &pod).is_some())
             });
-            let room = if waits_for_gang { Room::Lacking } else { self.report_pending(&pod, &intent) };
-            self.waiting.entry(pod.key.clone()).and_modify(|waiter| waiter.room = room);
+            if waits_for_gang {
+                self.waiting.entry(pod.key.clone()).and_modify(|waiter| waiter.room = Room::Lacking);
+            } else {
+                self.report_pending(&pod, &intent, is_serious);
+            }
         }
     }
 
-    /// Whether the pod's scheduler is doing nothing for it, and that has not been reported.
+    /// Whether the pod's scheduler is doing nothing for it, and there may be more to say about that.
     fn is_neglected(&self, pod: &Pod) -> bool {
         let name = &pod.scheduler_name;
         // We would not place a pod whose `schedulerName` is misspelt either.
@@ -159,41 +95,28 @@ impl Shadow {
             || name == DEFAULT_SCHEDULER
             || self.schedulers.contains(name)
             || self.tally.schedulers.contains_key(name);
-        self.waiting.get(&pod.key).is_some_and(|waiter| !matches!(waiter.room, Room::Reported(_)))
+        self.waiting.get(&pod.key).is_some_and(|waiter| !matches!(waiter.reported, Reported::Serious(_)))
             && self.judges(pod)
             && has_scheduler
             && !pod.is_terminating
             && pod.nominated_node().is_none()
     }
 
-    /// Takes what one look has found, and returns for how long every look has found room.
-    fn time_with_room(&mut self, pod: &Pod, intent: &Intent, now: Duration) -> Duration {
-        let Some(Waiter { room, .. }) = self.waiting.get_mut(&pod.key) else { return Duration::ZERO };
-        match (intent, &*room) {
-            (Intent::Wait(_), _) => *room = Room::Lacking,
-            (_, Room::Found { since, .. }) => return now.saturating_sub(*since),
-            (_, before) => {
-                *room = Room::Found { since: now, is_from_start: matches!(before, Room::NotLookedFor) }
-            }
-        }
-        Duration::ZERO
-    }
-
-    fn report_pending(&mut self, pod: &Arc<Pod>, intent: &Intent) -> Room {
+    fn report_pending(&mut self, pod: &Arc<Pod>, intent: &Intent, is_serious: bool) {
         let (ours, victims) = match intent {
             Intent::Place(node) => (format!("it fits on {node}"), Vec::new()),
             Intent::Preempt { node, victims } => {
                 let victims = names(victims);
                 (format!("kube-berth would evict {} from {node} for it", victims.join(", ")), victims)
             }
-            Intent::Wait(_) => return Room::Lacking,
+            Intent::Wait(_) => return,
         };
         let theirs = match refusal_of(pod) {
             Some(message) => format!("Its scheduler says: {}", clipped(message.into(), MAX_MESSAGE_BYTES)),
             None => "Its scheduler has not turned it away, and may be down or behind".into(),
         };
         let mut finding = Disagreement {
-            is_serious: refusal_of(pod).is_some(),
+            is_serious,
             our_node: intent.node().cloned(),
             our_victims: victims,
             detail: format!("was left Pending, although {ours}. {theirs}"),
@@ -218,15 +141,16 @@ impl Shadow {
             filters.sift(&mut sieve);
             sieve.alive
         });
-        let room = Room::Reported(feasible.ok().filter(|_| finding.is_serious));
+        let reported =
+            if is_serious { Reported::Serious(feasible.unwrap_or_default()) } else { Reported::Minor };
+        self.waiting.entry(pod.key.clone()).and_modify(|waiter| waiter.reported = reported);
         self.tally.count_disagreement(&finding);
         self.findings.add(finding);
-        room
     }
 
     /// If a reported pod ends up where we would have put it, its scheduler was only slow, and has no rule that we lack.
     pub(super) fn notice_late_placement(&mut self, waiter: &Waiter, node: &Str) {
-        if let Room::Reported(Some(feasible)) = &waiter.room
+        if let Reported::Serious(feasible) = &waiter.reported
             && self.engine.state().nodes.slot(node).is_some_and(|slot| feasible.contains(slot))
         {
             self.tally.pending.placed_later += 1;

@@ -45,10 +45,12 @@ pub struct Unsure {
 #[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct LeftPending {
+    /// The scheduler tried them while they had room.
     pub turned_away: u64,
     /// How many of those went later to a node that we had found for them.
     pub placed_later: u64,
-    pub unanswered: u64,
+    /// They had room for a while, and the scheduler is not known to have tried them in that time.
+    pub overlooked: u64,
 }
 
 /// The victims of the other scheduler's preemptions, by what we would have done.
@@ -123,7 +125,7 @@ impl Tally {
                 *self.rules.entry(finding.rule.unwrap_or_default()).or_default() += 1;
             }
             (Topic::Pending, true) => self.pending.turned_away += 1,
-            (Topic::Pending, false) => self.pending.unanswered += 1,
+            (Topic::Pending, false) => self.pending.overlooked += 1,
             (Topic::Eviction, true) => self.evictions.needless += victims,
             (Topic::Eviction, false) => self.evictions.other_victims += victims,
         }
@@ -228,6 +230,13 @@ impl Shadow {
         let (objections, mut gaps) = (self.tally.objections(), self.tally.gaps());
         if self.sight == Sight::Starting {
             gaps.insert(0, "The cluster was never read in full.".into());
+        }
+        let open_questions = self.waiting.values().filter(|waiter| waiter.is_open_question()).count();
+        if open_questions > 0 {
+            let pods = counted(open_questions, "Pending pod");
+            gaps.push(format!(
+                "There is room for {pods}, and the scheduler may take five minutes to look again."
+            ));
         }
         if self.has_extenders {
             gaps.push("The configuration's extenders were not called.".into());

@@ -26,6 +26,24 @@ fn a_pod_that_is_turned_away_from_room_is_serious_until_it_goes_there() {
 }
 
 #[test]
+fn room_that_came_later_is_serious_only_once_the_scheduler_must_have_looked_again() {
+    let full = pod("full", "4").with(on("a"));
+    let mut watch = Watch::of([node("a", 4), full.clone()]);
+    watch.put(&pod("stuck", "1").with(turned_away()));
+    watch.wait(2);
+    watch.delete(&full);
+    watch.wait(300);
+    let report = watch.report();
+    assert_eq!(report["pending"], json!({"turnedAway": 0, "placedLater": 0, "overlooked": 1}));
+    assert!(
+        report["verdict"] == "unproven" && report["reasons"].to_string().contains("room for 1 Pending pod")
+    );
+    watch.wait(600);
+    let report = watch.report();
+    assert_eq!((&report["verdict"], &report["pending"]["turnedAway"]), (&json!("unsafe"), &json!(1)));
+}
+
+#[test]
 fn a_short_run_still_notes_a_pod_that_had_room_from_the_start() {
     let full = pod("full", "3").with(on("a"));
     let mut watch = Watch::of([node("a", 4), full.clone(), pod("freed", "2").with(turned_away())]);
