@@ -9,7 +9,7 @@ use super::select::best_node;
 use super::{Diagnosis, NodeAdvice, Options, Question};
 use crate::config::{Config, Extender};
 use crate::model::{Interned, Pod, SpreadConstraint, Str};
-use crate::plugins::node_resources::{Column, Columns};
+use crate::plugins::node_resources::Columns;
 use crate::plugins::pod_topology_spread::Defaults;
 use crate::plugins::{
     self, Cycle, Eviction, Filters, Plugin, Point, Reason, Scores, Sieve, Stopwatch, SupplyCaches, Tools,
@@ -153,13 +153,13 @@ impl Judge {
     ) -> Result<T, String> {
         let spread = self.track(state, profile, pod);
         let (index, profile) = (profile, &self.config.profiles[profile]);
-        let column = self.columns.refresh(state, index, profile, &pod.demand, &self.options.tuning);
+        let board = self.columns.refresh(state, index, profile, &pod.demand, &self.options.tuning);
         let cycle = Cycle::new(
             state,
             profile,
             pod,
             &spread,
-            tools(&self.options, &self.stopwatch, column, &self.supplies),
+            tools(&self.options, &self.stopwatch, board.fitting, &self.supplies),
         );
         let filters = plugins::prepare_filters(&cycle);
         Ok(look(&filters.map_err(|refusal| refusal.reason)?))
@@ -180,9 +180,14 @@ impl Judge {
         }
         let spread = self.track(state, index, pod);
         let (profile, untimed) = (&self.config.profiles[index], Stopwatch::default());
-        let column = self.columns.refresh(state, index, profile, &pod.demand, &self.options.tuning);
-        let cycle =
-            Cycle::new(state, profile, pod, &spread, tools(&self.options, &untimed, column, &self.supplies));
+        let mut board = self.columns.refresh(state, index, profile, &pod.demand, &self.options.tuning);
+        let cycle = Cycle::new(
+            state,
+            profile,
+            pod,
+            &spread,
+            tools(&self.options, &untimed, board.fitting, &self.supplies),
+        );
         for slice in 1..=MAX_SLICES {
             let mut sieve = Sieve::new(within.and(state.nodes.live()));
             plugins::prepare_filters(&cycle).ok()?.sift(&mut sieve);
@@ -191,7 +196,7 @@ impl Judge {
             }
             let first = sieve.alive.first().filter(|_| sieve.error.is_none())?;
             return match choice {
-                Choice::Best => best_node(&cycle, column, &sieve.alive, None, &mut self.random),
+                Choice::Best => best_node(&cycle, &mut board, &sieve.alive, None, &mut self.random),
                 Choice::First => Some(first),
             };
         }
@@ -222,7 +227,7 @@ impl Judge {
         let spread = self.track(state, case.profile, pod);
         let state = &*state;
         let profile = &self.config.profiles[case.profile];
-        let column = self.stopwatch.timed(Point::PreScore, Plugin::NodeResourcesFit, || {
+        let mut board = self.stopwatch.timed(Point::PreScore, Plugin::NodeResourcesFit, || {
             self.columns.refresh(state, case.profile, profile, &pod.demand, &self.options.tuning)
         });
         let cycle = Cycle::new(
@@ -230,7 +235,7 @@ impl Judge {
             profile,
             pod,
             &spread,
-            tools(&self.options, &self.stopwatch, column, &self.supplies),
+            tools(&self.options, &self.stopwatch, board.fitting, &self.supplies),
         );
         let filters = match plugins::prepare_filters(&cycle) {
             Ok(filters) => filters,
@@ -268,7 +273,7 @@ impl Judge {
         }
         let nominated = nominated.filter(|slot| feasible.contains(*slot));
         Progress::Done(
-            match nominated.or_else(|| best_node(&cycle, column, &feasible, bonus, &mut self.random)) {
+            match nominated.or_else(|| best_node(&cycle, &mut board, &feasible, bonus, &mut self.random)) {
                 Some(slot) => Verdict::Node(state.nodes.name(slot).clone()),
                 None => Verdict::Error("no feasible node could be scored".into()),
             },
@@ -279,10 +284,10 @@ impl Judge {
 fn tools<'a>(
     options: &'a Options,
     stopwatch: &'a Stopwatch,
-    column: &'a Column,
+    fitting: &'a NodeSet,
     caches: &'a SupplyCaches,
 ) -> Tools<'a> {
-    Tools { tuning: &options.tuning, policy: options.eviction_policy, stopwatch, column, caches }
+    Tools { tuning: &options.tuning, policy: options.eviction_policy, stopwatch, fitting, caches }
 }
 
 /// The nodes to ask the extenders about: a random sample as large as upstream's, led by the nominated node.

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use crate::model::Str;
-use crate::plugins::node_resources::Column;
+use crate::plugins::node_resources::Leaderboard;
 use crate::plugins::{self, Cycle, Plugin, Point, Scores};
 use crate::state::{NodeSet, Slot};
 
@@ -11,19 +11,20 @@ use crate::state::{NodeSet, Slot};
 type Levels = Vec<(i64, NodeSet)>;
 
 /// Branch and bound over each plugin's levels, ending in a search of the resource column.
-struct Search<'a> {
-    column: &'a Column,
+struct Search<'a, 'b> {
+    board: &'a mut Leaderboard<'b>,
     column_ceiling: i64,
-    random: &'a mut fastrand::Rng,
+    /// Breaks ties. It is drawn once, so that how much a cache lets the search skip cannot sway later draws.
+    draw: u64,
     best: Option<(i64, Slot)>,
 }
 
-impl Search<'_> {
+impl Search<'_, '_> {
     fn descend(&mut self, plugins: &[Levels], nodes: &NodeSet, sum: i64, is_top: bool) {
-        let unit = self.column.unit;
+        let unit = self.board.unit;
         let Some((levels, rest)) = plugins.split_first() else {
             let floor = self.best.map_or(0, |(best, _)| (best - sum).div_euclid(unit.max(1)));
-            let found = self.column.best(nodes, if unit == 0 { 0 } else { floor }, self.random);
+            let found = self.board.best(nodes, if unit == 0 { 0 } else { floor }, self.draw);
             let total = found.map(|(slot, score)| (sum + score * unit, slot));
             self.best =
                 total.filter(|(total, _)| self.best.is_none_or(|(best, _)| *total > best)).or(self.best);
@@ -48,13 +49,13 @@ impl Search<'_> {
 /// `bonus` is what the extenders add.
 pub(super) fn best_node(
     cycle: &Cycle<'_>,
-    column: &Column,
+    board: &mut Leaderboard<'_>,
     feasible: &NodeSet,
     bonus: Option<Scores>,
     random: &mut fastrand::Rng,
 ) -> Option<Slot> {
     let is_in_column = |plugin| {
-        column.unit != 0
+        board.unit != 0
             && matches!(plugin, Plugin::NodeResourcesFit | Plugin::NodeResourcesBalancedAllocation)
     };
     let separate = cycle.profile.at(Point::Score).iter().filter(|plugin| !is_in_column(**plugin));
@@ -72,7 +73,8 @@ pub(super) fn best_node(
             plugins.push(levels);
         }
     }
-    let mut search = Search { column, column_ceiling: column.ceiling() * column.unit, random, best: None };
+    let column_ceiling = board.ceiling() * board.unit;
+    let mut search = Search { board, column_ceiling, draw: random.u64(..), best: None };
     cycle.timed(Point::Score, Plugin::NodeResourcesFit, || search.descend(&plugins, feasible, 0, true));
     search.best.map(|(_, slot)| slot)
 }

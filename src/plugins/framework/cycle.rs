@@ -7,15 +7,16 @@ use std::time::Duration;
 use super::{Point, Profile, selection};
 use crate::model::{AffinityTerm, Interned, Pod, SpreadConstraint, Toleration};
 use crate::plugins::eviction_policy::EvictionPolicy;
-use crate::plugins::node_resources::Column;
 use crate::plugins::{Plugin, dynamic_resources, fragmentation, volume_binding};
 use crate::state::{Counts, NodeSet, PodIndex, State};
 
 /// Limits that trade memory for speed. None of them can change a decision.
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning {
-    /// Sizes of pod whose scores are kept. Each takes a little over two bytes for every node.
+    /// Sizes of pod whose scores are kept. Each takes up to a little over two bytes for every node.
     pub max_columns: usize,
+    /// A size of pod whose column is more changes behind than this has its scores estimated.
+    pub max_exact_repairs: usize,
     /// The memory for counts of the pods that each selector matches.
     pub tracker_bytes: usize,
     /// A pod whose selectors cost more than this to try on one placed pod gets no trackers.
@@ -30,6 +31,7 @@ impl Default for Tuning {
     fn default() -> Self {
         Self {
             max_columns: 1024,
+            max_exact_repairs: 256,
             tracker_bytes: 64 << 20,
             max_tracked_cost: 256,
             max_cells: 256,
@@ -40,8 +42,14 @@ impl Default for Tuning {
 
 impl Tuning {
     /// For tests: every cache overflows constantly, and a few nodes span many chunks.
-    pub const TINY: Self =
-        Self { max_columns: 2, tracker_bytes: 600, max_tracked_cost: 20, max_cells: 2, slot_gap: 150 };
+    pub const TINY: Self = Self {
+        max_columns: 2,
+        max_exact_repairs: 1,
+        tracker_bytes: 600,
+        max_tracked_cost: 20,
+        max_cells: 2,
+        slot_gap: 150,
+    };
 }
 
 /// How long one plugin took at one point, for the metrics.
@@ -82,7 +90,7 @@ pub(crate) struct Tools<'a> {
     pub tuning: &'a Tuning,
     pub policy: &'a dyn EvictionPolicy,
     pub stopwatch: &'a Stopwatch,
-    pub column: &'a Column,
+    pub fitting: &'a NodeSet,
     pub caches: &'a SupplyCaches,
 }
 
@@ -96,8 +104,8 @@ pub struct Cycle<'a> {
     pub spread: &'a [SpreadConstraint],
     pub tuning: &'a Tuning,
     pub policy: &'a dyn EvictionPolicy,
-    /// Where the pod's requests fit, and the resource scores.
-    pub(crate) column: &'a Column,
+    /// Where the pod's requests fit.
+    pub(crate) fitting: &'a NodeSet,
     pub(crate) caches: &'a SupplyCaches,
     stopwatch: &'a Stopwatch,
     admitted: OnceCell<NodeSet>,
@@ -111,7 +119,7 @@ impl<'a> Cycle<'a> {
         profile: &'a Profile,
         pod: &'a Pod,
         spread: &'a [SpreadConstraint],
-        Tools { tuning, policy, stopwatch, column, caches }: Tools<'a>,
+        Tools { tuning, policy, stopwatch, fitting, caches }: Tools<'a>,
     ) -> Self {
         Self {
             state,
@@ -120,7 +128,7 @@ impl<'a> Cycle<'a> {
             spread,
             tuning,
             policy,
-            column,
+            fitting,
             caches,
             stopwatch,
             admitted: OnceCell::new(),

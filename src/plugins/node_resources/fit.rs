@@ -4,7 +4,6 @@ use std::borrow::Borrow;
 
 use smallvec::SmallVec;
 
-use super::Column;
 use super::kernel::{Batch, Word};
 
 use crate::model::{Demand, Node, PODS, Pod, format_amount};
@@ -122,13 +121,13 @@ pub(super) fn might_pass(waiter: &Waiter<'_>, slot: Slot, _: &Node) -> bool {
 /// The filter. The overlay keeps one sum for each need.
 struct Fit<'a> {
     needs: Needs<'a>,
-    column: &'a Column,
+    fitting: &'a NodeSet,
     nodes: &'a Nodes,
 }
 
 pub(super) fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
     let needs = Needs::new(cycle.state, cycle.profile, &cycle.pod.demand);
-    Some(Box::new(Fit { needs, column: cycle.column, nodes: &cycle.state.nodes }))
+    Some(Box::new(Fit { needs, fitting: cycle.fitting, nodes: &cycle.state.nodes }))
 }
 
 /// The column knows which nodes fall short, but not of what. This finds those that fall short of one need.
@@ -155,7 +154,7 @@ impl Filter for Fit<'_> {
                 note_shortage(need, sieve);
             }
         }
-        sieve.alive.intersect(self.column.fitting());
+        sieve.alive.intersect(self.fitting);
     }
 
     fn judge(&self, slot: Slot, overlay: Overlay<'_>) -> Reasons {

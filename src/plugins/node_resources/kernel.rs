@@ -143,7 +143,7 @@ fn write_gaps(scorer: &Scorer<'_>, moment: Moment, batch: impl Batch, gaps: &mut
 }
 
 #[inline(always)]
-fn evenness(gap: f64) -> f64 {
+pub(super) fn evenness(gap: f64) -> f64 {
     let deviation = (gap * 0.5).abs();
     let deviation = if deviation > 0.0 { deviation } else { 0.0 };
     ((1.0 - deviation) * 100.0).floor()

@@ -1,11 +1,16 @@
 //! NodeResourcesFit and NodeResourcesBalancedAllocation, which share one cached column of scores.
 
 mod column;
+mod columns;
+mod estimate;
 mod fit;
 mod kernel;
+mod lanes;
 mod scorer;
+mod source;
 
-pub(crate) use column::{Column, Columns};
+pub(crate) use column::Leaderboard;
+pub(crate) use columns::Columns;
 pub use fit::Needs;
 #[cfg(test)]
 pub(crate) use fit::TOO_MANY_PODS;

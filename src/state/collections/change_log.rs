@@ -70,7 +70,7 @@ impl ChangeLog {
     }
 
     /// The nodes changed since `position`, or `None` if the log does not reach back to it.
-    pub fn since(&self, position: u64) -> Option<impl Iterator<Item = Slot>> {
+    pub fn since(&self, position: u64) -> Option<impl ExactSizeIterator<Item = Slot>> {
         let first = if position == self.position { self.recent.len() } else { self.index_of(position)? };
         Some(self.recent.range(first..).map(|entry| entry.slot as Slot))
     }

@@ -1,0 +1,302 @@
+//! A quick upper bound on the resource scores, for a size of pod that may not be seen again soon.
+//!
+//! The exact scores take five divisions a node. Here the divisions are made once for all sizes, and the rest is a few
+//! multiplications in single precision. Each rounding is nudged upwards by more than its error, so an estimate is
+//! never too low and is nearly always exact. A search then needs exact scores only for the words that might win.
+
+use std::ptr;
+
+use super::fit::Need;
+use super::kernel::{Weights, evenness};
+use super::lanes::WordScores;
+use super::scorer::{BalanceRule, Scorer, Term};
+use crate::plugins::Strategy;
+use crate::state::{Account, Ledger, Nodes, WORD, bits, vectorised};
+
+/// The values here are percentages, and their error in single precision stays under a third of this.
+const NUDGE: f32 = 1e-4;
+/// In a float of this size the low bits of the mantissa are an integer, which makes conversion cheap.
+const MAGIC: f32 = (1 << 23) as f32;
+
+type Lanes = [f32; WORD];
+
+/// How full the 64 nodes of one word are. Each pair is for CPU and then memory.
+#[derive(Clone)]
+#[repr(align(64))]
+struct WordLoad {
+    /// The percentage of the node that one unit of the resource is.
+    per_unit: [Lanes; 2],
+    /// The percentage in use, as the Fit score counts it.
+    scored: [Lanes; 2],
+    /// The percentage in use, as BalancedAllocation counts it.
+    requested: [Lanes; 2],
+    /// BalancedAllocation's exact score without the pod.
+    evenness: Lanes,
+    /// The least that any of the nodes has free of each of [`tracked_accounts`].
+    least_free: [i64; 3],
+    /// Some node lists no CPU or no memory. Its scores follow other rules, so the word has no estimate.
+    is_irregular: bool,
+}
+
+fn tracked_accounts(ledger: &Ledger) -> [&Account; 3] {
+    [&ledger.cpu, &ledger.memory, &ledger.pods]
+}
+
+impl WordLoad {
+    #[inline(always)]
+    fn of(nodes: &Nodes, word: usize) -> Self {
+        let (ledger, live) = (nodes.ledger(), nodes.live().word(word));
+        let mut load = Self {
+            per_unit: [[0.0; WORD]; 2],
+            scored: [[0.0; WORD]; 2],
+            requested: [[0.0; WORD]; 2],
+            evenness: [0.0; WORD],
+            least_free: [i64::MAX; 3],
+            is_irregular: false,
+        };
+        let mut shares = [[0.0; WORD]; 2];
+        for (at, account) in tracked_accounts(ledger).into_iter().enumerate() {
+            let (allocatable, requested) = (account.allocatable.word(word), account.requested.word(word));
+            let free = |lane: usize| allocatable[lane].wrapping_sub(requested[lane]);
+            let least = if live == u64::MAX { (0..WORD).map(free).min() } else { bits(live).map(free).min() };
+            load.least_free[at] = least.unwrap_or(i64::MAX);
+            let Some(scored) = ledger.scored.get(at).map(|column| column.word(word)) else { continue };
+            let mut lacking = 0;
+            for lane in 0..WORD {
+                let whole = allocatable[lane].max(1);
+                let per_unit = 100.0 / whole as f64;
+                lacking |= u64::from(allocatable[lane] <= 0) << lane;
+                shares[at][lane] = requested[lane].min(whole) as f64 / whole as f64;
+                load.per_unit[at][lane] = per_unit as f32;
+                load.scored[at][lane] = (scored[lane].min(whole) as f64 * per_unit) as f32;
+                load.requested[at][lane] = (shares[at][lane] * 100.0) as f32;
+            }
+            load.is_irregular |= lacking & live != 0;
+        }
+        for (lane, score) in load.evenness.iter_mut().enumerate() {
+            *score = evenness(shares[0][lane] - shares[1][lane]) as f32;
+        }
+        load
+    }
+}
+
+/// How full every node is. One table serves all sizes and profiles, and is brought up to date only when it is needed.
+#[derive(Default)]
+pub(super) struct Loads {
+    /// How far into the log of changed nodes it is up to date.
+    position: Option<u64>,
+    words: Vec<WordLoad>,
+}
+
+impl Loads {
+    fn refresh(&mut self, nodes: &Nodes) {
+        let length = nodes.live().words().len();
+        let changed = self.position.and_then(|position| nodes.log().since(position));
+        let mut stale: Vec<usize> = match changed {
+            Some(slots) => slots.map(|slot| slot / WORD).collect(),
+            None => {
+                self.words.clear();
+                Vec::new()
+            }
+        };
+        self.words.truncate(length);
+        stale.retain(|word| *word < self.words.len());
+        stale.sort_unstable();
+        stale.dedup();
+        stale.extend(self.words.len()..length);
+        vectorised(
+            #[inline(always)]
+            || {
+                for &word in &stale {
+                    let load = WordLoad::of(nodes, word);
+                    match self.words.get_mut(word) {
+                        Some(old) => *old = load,
+                        None => self.words.push(load),
+                    }
+                }
+            },
+        );
+        self.position = Some(nodes.log().position());
+    }
+
+    /// `None` unless the scores weigh just CPU and memory, by LeastAllocated or MostAllocated.
+    pub fn estimator<'a>(
+        &'a mut self,
+        nodes: &'a Nodes,
+        scorer: &Scorer<'_>,
+        weights: Weights,
+    ) -> Option<Estimator<'a>> {
+        let ledger = nodes.ledger();
+        let fit = cpu_and_memory(ledger, &scorer.fit)?;
+        let balanced = match &scorer.balanced[..] {
+            [] => [0.0; 2],
+            terms => cpu_and_memory(ledger, terms)?.map(|term| term.request as f32),
+        };
+        let [base, slope] = match scorer.args.strategy {
+            Strategy::LeastAllocated => [100.0, -1.0],
+            Strategy::MostAllocated => [0.0, 1.0],
+            Strategy::RequestedToCapacityRatio => return None,
+        };
+        let total_weight = (fit[0].weight + fit[1].weight) as f32;
+        self.refresh(nodes);
+        Some(Estimator {
+            ledger,
+            loads: &self.words,
+            fit_requests: fit.map(|term| term.request as f32),
+            fit_weights: fit.map(|term| term.weight as f32 / total_weight),
+            base,
+            slope,
+            balanced_requests: balanced,
+            balance_rule: scorer.balance_rule,
+            weights,
+        })
+    }
+}
+
+/// The terms for CPU and for memory, if there are no others.
+fn cpu_and_memory<'t, 'a>(ledger: &Ledger, terms: &'t [Term<'a>]) -> Option<[&'t Term<'a>; 2]> {
+    let of = |account: &Account| {
+        let term = terms.iter().find(|term| ptr::eq(term.allocatable, &account.allocatable))?;
+        (terms.len() == 2 && term.request >= 0 && (1..=100).contains(&term.weight)).then_some(term)
+    };
+    Some([of(&ledger.cpu)?, of(&ledger.memory)?])
+}
+
+/// Estimates the scores for one size of pod.
+pub(super) struct Estimator<'a> {
+    ledger: &'a Ledger,
+    loads: &'a [WordLoad],
+    fit_requests: [f32; 2],
+    /// They add up to 1.
+    fit_weights: [f32; 2],
+    /// A resource's Fit score is `base + slope × percentage in use`.
+    base: f32,
+    slope: f32,
+    balanced_requests: [f32; 2],
+    balance_rule: BalanceRule,
+    weights: Weights,
+}
+
+#[inline(always)]
+fn round_down(value: f32) -> f32 {
+    (value + NUDGE).floor()
+}
+
+impl Estimator<'_> {
+    /// Whether every node of the word is known to meet the need.
+    #[inline(always)]
+    pub fn has_room_throughout(&self, word: usize, need: &Need<'_>) -> bool {
+        let at = tracked_accounts(self.ledger).iter().position(|account| ptr::eq(*account, need.account));
+        at.is_some_and(|at| need.amount <= self.loads[word].least_free[at])
+    }
+
+    /// For each node of the word, a score that is at least its true one if the pod fits there.
+    #[inline(always)]
+    pub fn estimate(&self, word: usize) -> WordScores {
+        let load = &self.loads[word];
+        if load.is_irregular {
+            return [1 + 100 * (self.weights.fit + self.weights.balanced); WORD];
+        }
+        let is_improvement = self.balance_rule == BalanceRule::Improvement;
+        let (fit_weight, balanced_weight) = (f32::from(self.weights.fit), f32::from(self.weights.balanced));
+        let mut scores = [0; WORD];
+        for (lane, score) in scores.iter_mut().enumerate() {
+            let in_use = |before: &[Lanes; 2], requests: [f32; 2], at: usize| {
+                let percentage = before[at][lane] + requests[at] * load.per_unit[at][lane];
+                if percentage < 100.0 { percentage } else { 100.0 }
+            };
+            let part = |at: usize| {
+                let score = self.base + self.slope * in_use(&load.scored, self.fit_requests, at);
+                round_down(score) * self.fit_weights[at]
+            };
+            let fit = round_down(part(0) + part(1));
+            let gap = in_use(&load.requested, self.balanced_requests, 0)
+                - in_use(&load.requested, self.balanced_requests, 1);
+            let mut balanced = round_down(100.0 - gap.abs() * 0.5);
+            if is_improvement {
+                balanced = 50.0 + ((50.0 + balanced - load.evenness[lane]) * 0.5).floor();
+            }
+            *score = (1.0 + fit_weight * fit + balanced_weight * balanced + MAGIC).to_bits() as i16;
+        }
+        scores
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use serde_json::json;
+
+    use super::*;
+    use crate::model::{Node, Pod};
+    use crate::plugins::FitArgs;
+    use crate::state::State;
+
+    /// Rounding would show near a whole percentage, so most amounts are round ones or next to them.
+    fn amount(random: &mut fastrand::Rng, whole: i64, most: i64) -> i64 {
+        let near_round = whole / 200 * random.i64(0..=2 * most) + random.i64(-1..=1);
+        if random.bool() { near_round.max(0) } else { random.i64(0..=whole / 100 * most) }
+    }
+
+    fn cluster(random: &mut fastrand::Rng, [cpu, memory]: [i64; 2]) -> State {
+        let mut state = State::default();
+        for index in 0..WORD {
+            let (name, times) = (format!("node-{index}").into(), random.i64(1..4));
+            let allocatable =
+                json!({"cpu": format!("{}m", cpu * times), "memory": memory * times, "pods": 9});
+            let node: Node = serde_json::from_value(json!({"status": {"allocatable": allocatable}})).unwrap();
+            state.set_node(&name, Some(Arc::new(node)));
+            let requests = json!({"cpu": format!("{}m", amount(random, cpu * times, 110)), "memory": amount(random, memory * times, 110)});
+            let pod = json!({"metadata": {"name": name}, "spec": {"containers": [{"resources": {"requests": requests}}]}});
+            if random.u8(..5) > 0 {
+                state.set_pod(&Arc::new(serde_json::from_value::<Pod>(pod).unwrap()), Some(&name));
+            }
+        }
+        state
+    }
+
+    #[test]
+    fn an_estimate_is_never_too_low_and_is_usually_exact() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let (mut exact, mut all) = (0, 0);
+        for _ in 0..40 {
+            let sizes = [[4000, 16 << 30], [63_910, 999_999_999_989], [200, 1 << 60], [1000, 1000]]
+                [random.usize(..4)];
+            let (state, mut loads) = (cluster(&mut random, sizes), Loads::default());
+            let ledger = state.nodes.ledger();
+            for _ in 0..100 {
+                let requests = sizes.map(|whole| amount(&mut random, whole, 20));
+                let mut term = |at: usize, used| Term {
+                    name: "",
+                    devices: None,
+                    allocatable: &tracked_accounts(ledger)[at].allocatable,
+                    used,
+                    request: requests[at],
+                    weight: [1, 1, 3, 100][random.usize(..4)],
+                };
+                let fit = [term(0, &ledger.scored[0]), term(1, &ledger.scored[1])].into_iter().collect();
+                let balanced =
+                    [term(0, &ledger.cpu.requested), term(1, &ledger.memory.requested)].into_iter().collect();
+                let strategy = if random.bool() { Strategy::LeastAllocated } else { Strategy::MostAllocated };
+                let balance_rule =
+                    if random.bool() { BalanceRule::Outcome } else { BalanceRule::Improvement };
+                let scorer =
+                    Scorer { args: &FitArgs { strategy, ..FitArgs::default() }, fit, balanced, balance_rule };
+                let weights = Weights { fit: random.i16(0..=160), balanced: random.i16(0..=160) };
+                let estimates = loads.estimator(&state.nodes, &scorer, weights).unwrap().estimate(0);
+                for (slot, estimate) in estimates.into_iter().enumerate() {
+                    let score = 1
+                        + weights.fit * scorer.fit(slot) as i16
+                        + weights.balanced * scorer.balanced(slot) as i16;
+                    assert!(
+                        estimate >= score,
+                        "{estimate} < {score} for {requests:?} on slot {slot} of {sizes:?}"
+                    );
+                    (exact, all) = (exact + usize::from(estimate == score), all + 1);
+                }
+            }
+        }
+        assert!(exact * 10 > all * 8, "{exact} of {all}");
+    }
+}
