@@ -18,6 +18,7 @@ use tower::ServiceExt;
 
 use super::clock;
 use super::connection::{Endpoint, Found, Reply, Source, Transport, transport};
+use super::protobuf::{self, Message};
 use crate::config::{ClientConnection, Extender};
 use crate::telemetry::Metrics;
 
@@ -132,6 +133,8 @@ pub struct Api {
     /// The proxy's address, for error messages.
     proxy: Option<String>,
     asks_for_gzip: bool,
+    /// Whether pods and nodes are listed and watched in protobuf, which yields only the fields that the model reads.
+    pub reads_protobuf: bool,
     /// Such as `https://10.0.0.1:6443`. It holds no credentials, so it may be logged.
     pub(crate) server: String,
     /// The namespace of the kubeconfig's context, or of the pod.
@@ -205,6 +208,7 @@ impl Api {
             last_reconnect: Instant::now().into(),
             proxy: None,
             asks_for_gzip: false,
+            reads_protobuf: false,
             server,
             default_namespace: String::new(),
             timeout: REQUEST_TIMEOUT,
@@ -262,10 +266,19 @@ impl Api {
         }
     }
 
-    /// Returns a successful reply with its body unread.
-    pub(super) async fn open(&self, path: &str) -> Result<Reply, ApiError> {
+    /// Returns a successful reply with its body unread. Given a schema, it may ask for protobuf, and it gives the
+    /// schema back if that is what came.
+    pub(super) async fn open(
+        &self,
+        path: &str,
+        schema: Option<Message>,
+    ) -> Result<(Reply, Option<Message>), ApiError> {
         self.await_turn(&Method::GET).await;
-        self.request(Method::GET, path, Vec::new()).await
+        let schema = schema.filter(|_| self.reads_protobuf);
+        let media_type = if schema.is_some() { protobuf::MEDIA_TYPE } else { "application/json" };
+        let reply = self.request_as(Method::GET, path, media_type, Vec::new()).await?;
+        let schema = schema.filter(|_| protobuf::is_used_by(&reply));
+        Ok((reply, schema))
     }
 
     fn build(
@@ -275,11 +288,13 @@ impl Api {
         content_type: &'static str,
         body: Vec<u8>,
     ) -> http::Result<Request<Full<Bytes>>> {
+        let accepted =
+            if content_type == protobuf::MEDIA_TYPE { protobuf::ACCEPTED } else { "application/json" };
         let mut request = Request::builder()
             .method(method)
             .uri(path)
             .header(header::USER_AGENT, HeaderValue::from_static(USER_AGENT))
-            .header(header::ACCEPT, HeaderValue::from_static("application/json"))
+            .header(header::ACCEPT, HeaderValue::from_static(accepted))
             .header(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
         if self.asks_for_gzip {
             request = request.header(header::ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
@@ -335,6 +350,7 @@ impl Api {
         let seconds =
             reply.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
         let body = self.read(reply).await.unwrap_or_default();
+        let body = protobuf::status_as_json(&body).map_or(body, Bytes::from);
         let parsed: Value = serde_json::from_slice(&body).unwrap_or_default();
         let message = if let Some(message) = parsed["message"].as_str() {
             message.to_owned()
@@ -367,7 +383,15 @@ impl Api {
     }
 
     pub async fn get_bytes(&self, path: &str) -> Result<Bytes, ApiError> {
-        self.read(self.open(path).await?).await
+        self.get_page(path, None).await
+    }
+
+    /// The JSON of a page of a list. Given a schema, its items may have only the fields which that names.
+    pub(super) async fn get_page(&self, path: &str, schema: Option<Message>) -> Result<Bytes, ApiError> {
+        let (reply, schema) = self.open(path, schema).await?;
+        let body = self.read(reply).await?;
+        let Some(schema) = schema else { return Ok(body) };
+        protobuf::list_as_json(schema, &body).map(Bytes::from).map_err(ApiError::unreadable)
     }
 
     pub async fn get(&self, path: &str) -> Result<Value, ApiError> {

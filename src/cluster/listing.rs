@@ -5,6 +5,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::paths::{collection, escape};
+use super::protobuf::{self, Message};
 use super::retry::Backoff;
 use super::{Api, ApiError};
 use crate::model::Kind;
@@ -69,6 +70,7 @@ enum Position {
 pub(super) struct Pager {
     path: String,
     selector: &'static str,
+    schema: Option<Message>,
     position: Position,
     /// Failures in a row, not counting throttling.
     failures: u32,
@@ -76,14 +78,18 @@ pub(super) struct Pager {
 
 impl Pager {
     pub fn new(api_version: &str, kind: Kind) -> Self {
-        Self { selector: selector_for(kind), ..Self::within(api_version, "", kind.plural()) }
+        Self {
+            selector: selector_for(kind),
+            schema: protobuf::schema_of(kind),
+            ..Self::within(api_version, "", kind.plural())
+        }
     }
 
     /// Lists only one namespace, unless that is empty.
     fn within(api_version: &str, namespace: &str, plural: &str) -> Self {
         let path = collection(api_version, namespace, plural);
         let selector = if plural == Kind::Pod.plural() { UNFINISHED } else { "" };
-        Self { path, selector, position: Position::Start, failures: 0 }
+        Self { path, selector, schema: None, position: Position::Start, failures: 0 }
     }
 
     /// Whether the next request starts a list, as opposed to continuing one.
@@ -113,7 +119,7 @@ impl Pager {
     }
 
     async fn fetch<'a>(&mut self, api: &Api, buffer: &'a mut Bytes) -> Result<Page<'a>, ApiError> {
-        *buffer = api.get_bytes(&self.url()).await?;
+        *buffer = api.get_page(&self.url(), self.schema).await?;
         let body: ListBody<'a> = serde_json::from_slice(buffer).map_err(ApiError::unreadable)?;
         let items = body.items.unwrap_or_default().into_iter().map(RawValue::get).collect();
         let number = match self.position {

@@ -10,6 +10,7 @@ mod lease;
 mod listing;
 mod observer;
 mod paths;
+mod protobuf;
 mod readiness;
 mod release;
 mod retry;

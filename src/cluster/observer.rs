@@ -38,7 +38,8 @@ pub(crate) async fn check_watches(api: &Api) -> Result<()> {
     const QUERY: &str = "watch=true&timeoutSeconds=1&resourceVersion=0&fieldSelector=metadata.name%3D-";
     let mut forbidden = Vec::new();
     for kind in Kind::ALL.iter().filter(|kind| kind.is_required()) {
-        match api.open(&format!("{}?{QUERY}", collection(kind.api_version(), "", kind.plural()))).await {
+        match api.open(&format!("{}?{QUERY}", collection(kind.api_version(), "", kind.plural())), None).await
+        {
             Err(error) if error.code() == Some(403) => forbidden.push(kind.plural()),
             // A server that is only busy is left to the watches, which bear with it.
             Err(error) if error.code().is_none_or(|code| code == 401) => {

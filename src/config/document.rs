@@ -41,6 +41,15 @@ pub struct ClientConnection {
     pub burst: i32,
 }
 
+impl ClientConnection {
+    /// As in client-go, the accepted types default to the content type, and that defaults to protobuf.
+    pub(crate) fn allows_protobuf(&self) -> bool {
+        let stated =
+            [&self.accept_content_types, &self.content_type].into_iter().find(|types| !types.is_empty());
+        stated.is_none_or(|types| types.contains("protobuf"))
+    }
+}
+
 /// The Lease through which replicas agree on which of them schedules.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]

@@ -8,6 +8,7 @@ mod claims;
 mod connecting;
 mod devices;
 mod differential;
+mod encodings;
 mod events;
 mod everyday;
 mod extenders;

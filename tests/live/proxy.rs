@@ -58,6 +58,10 @@ pub fn proxy(plane: &Plane, choose: impl Fn(&str) -> Option<Fault> + Send + Sync
                 head.uri = head.uri.to_string().replacen(from, to, 1).parse().unwrap();
                 head.headers.insert("content-type", "application/merge-patch+json".parse().unwrap());
             }
+            if matches!(fault, Some(Fault::Garble | Fault::Swap(..))) {
+                // These edit text, so the reply must be JSON.
+                head.headers.remove("accept");
+            }
             head.uri = format!("https://127.0.0.1:{port}{}", head.uri).parse().unwrap();
             let body = Full::new(body.collect().await.map_err(Error::other)?.to_bytes());
             let forward = async move {

@@ -198,7 +198,10 @@ impl Scheduler {
 
     async fn start_parts(&self) -> Result<Running> {
         // The watches, the writes and the lease have separate connections, so that none can delay another.
-        let reads = self.connect(&self.source).await?;
+        let mut reads = self.connect(&self.source).await?;
+        // Extenders are sent whole objects, and of protobuf only some fields are read.
+        let document = &self.config.document;
+        reads.reads_protobuf = document.extenders.is_empty() && document.client_connection.allows_protobuf();
         let names = printable(&self.config.profile_names().join(","));
         tracing::info!(server = %reads.server, scheduler = %names, version = env!("CARGO_PKG_VERSION"), "starting");
         let (inputs, inbox) = mpsc::channel(INPUT_CAPACITY);

@@ -12,6 +12,7 @@ use super::Informer;
 use super::decode::Identity;
 use crate::cluster::listing::selector_for;
 use crate::cluster::paths::{collection, escape};
+use crate::cluster::protobuf::{self, Message};
 use crate::cluster::{ApiError, Input, Reply};
 use crate::model::Kind;
 
@@ -53,6 +54,8 @@ pub(super) struct Stream {
     informer: Informer,
     kind: Kind,
     reply: Reply,
+    /// Present if the events come in protobuf.
+    schema: Option<Message>,
     due_to_end: Instant,
     /// The start of an event whose end has not arrived.
     partial: Vec<u8>,
@@ -79,9 +82,10 @@ impl Stream {
         );
         // The server's clock may run a little faster than ours.
         let due_to_end = Instant::now() + Duration::from_secs(seconds).mul_f64(0.95);
-        let reply = informer.api.open(&url).await.map_err(Breakage::Request)?;
+        let (reply, schema) =
+            informer.api.open(&url, protobuf::schema_of(kind)).await.map_err(Breakage::Request)?;
         let (partial, last_object) = Default::default();
-        Ok(Self { informer, kind, reply, due_to_end, partial, last_object, has_changes: false })
+        Ok(Self { informer, kind, reply, schema, due_to_end, partial, last_object, has_changes: false })
     }
 
     /// The version of the last event or bookmark, if there has been one.
@@ -114,18 +118,36 @@ impl Stream {
         };
         let mut buffer = std::mem::take(&mut self.partial);
         buffer.extend_from_slice(&chunk);
-        if let Some(after_newline) = chunk.iter().rev().position(|byte| *byte == b'\n') {
-            let complete = buffer.len() - after_newline;
-            self.deliver(&buffer[..complete]).await?;
-            buffer.drain(..complete);
-        } else if buffer.len() > MAX_EVENT_BYTES {
+        let complete = match self.schema {
+            Some(schema) => self.deliver_protobuf(schema, &buffer).await?,
+            None => {
+                let after_newline = chunk.iter().rev().position(|byte| *byte == b'\n');
+                let complete = after_newline.map_or(0, |after_newline| buffer.len() - after_newline);
+                self.deliver(&buffer[..complete]).await?;
+                complete
+            }
+        };
+        buffer.drain(..complete);
+        if buffer.len() > MAX_EVENT_BYTES {
             return Err(Breakage::Unreadable("an event is larger than 64 MiB".into()));
         }
         self.partial = buffer;
         Ok(Progress::Events)
     }
 
-    /// Sends whole lines to the engine as one batch, up to the first that ends the watch.
+    /// Delivers the whole events at the start of `buffer`, and returns their length.
+    async fn deliver_protobuf(&mut self, schema: Message, buffer: &[u8]) -> Result<usize, Breakage> {
+        let (mut rest, mut json) = (buffer, Vec::new());
+        while let Some((event, later)) = protobuf::split_event(rest) {
+            protobuf::write_event(schema, event, &mut json)
+                .map_err(|error| Breakage::Unreadable(format!("an event could not be read: {error}")))?;
+            rest = later;
+        }
+        self.deliver(&json).await?;
+        Ok(buffer.len() - rest.len())
+    }
+
+    /// Sends whole events in JSON to the engine as one batch, up to the first that ends the watch.
     async fn deliver(&mut self, lines: &[u8]) -> Result<(), Breakage> {
         let mut changes = Vec::new();
         let mut last_object = None;
