@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use super::documents::{inherit_type, unpack};
-use super::{InputError, MAX_OBJECT_BYTES, Origin, Sink, Source, TOO_LARGE};
+use super::{InputError, MAX_OBJECT_BYTES, Origin, Sink, Source, TOO_LARGE, is_stored_and_placed};
 use crate::model::Pod;
 
 struct Window<'a> {
@@ -105,9 +105,7 @@ impl Window<'_> {
             if sink.takes_stored_pods()
                 && self.opens_as_pod()
                 && let Ok((pod, length)) = self.parse::<Pod>()
-                && pod.node_name.is_some()
-                && !pod.uid.is_empty()
-                && !pod.key.namespace.is_empty()
+                && is_stored_and_placed(&pod)
                 && let Ok(facts) = serde_json::from_slice(&self.rest()[..length])
             {
                 sink.stored_pod(Arc::new(pod), facts);

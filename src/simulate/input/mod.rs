@@ -4,6 +4,7 @@ mod documents;
 mod json;
 mod locate;
 mod scalars;
+mod workers;
 mod yaml;
 
 use std::fmt;
@@ -70,6 +71,11 @@ impl Source<'_> {
     pub(crate) fn locate(&self, path: &str) -> Origin {
         self.origin.below(locate::line_offset(self.text, &format!("{}{path}", self.prefix)))
     }
+}
+
+/// Whether a pod is one that a cluster has placed, and so needs no checks.
+fn is_stored_and_placed(pod: &Pod) -> bool {
+    pod.node_name.is_some() && !pod.uid.is_empty() && !pod.key.namespace.is_empty()
 }
 
 /// Takes the objects as they are read.

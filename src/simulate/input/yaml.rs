@@ -6,6 +6,7 @@ use serde_json::Value;
 use serde_saphyr::options::{AliasLimits, DuplicateKeyPolicy};
 
 use super::documents::unpack;
+use super::workers::Workers;
 use super::{InputError, MAX_OBJECT_BYTES, Origin, Sink, Source, TOO_LARGE, scalars};
 
 /// An alias cannot reach across a cut, so only a list that nobody wrote by hand is cut.
@@ -26,7 +27,8 @@ pub(super) fn options() -> serde_saphyr::Options {
     }
 }
 
-fn flush(text: &str, origin: &Origin, sink: &mut impl Sink) -> Result<(), InputError> {
+/// Hands the sink every object in one piece of the file.
+pub(super) fn parse(text: &str, origin: &Origin, sink: &mut impl Sink) -> Result<(), InputError> {
     let marked = scalars::mark(text);
     let mut documents: Vec<Value> =
         serde_saphyr::from_multiple_with_options(&marked, options()).map_err(|error| {
@@ -42,6 +44,20 @@ fn flush(text: &str, origin: &Origin, sink: &mut impl Sink) -> Result<(), InputE
 }
 
 pub fn read(top: Origin, reader: &mut dyn BufRead, sink: &mut impl Sink) -> Result<(), InputError> {
+    std::thread::scope(|scope| {
+        let mut workers = Workers::new(scope, sink);
+        let result = cut(&top, reader, |text, origin| workers.add(text, origin));
+        // A fault in an earlier piece is the one to report.
+        workers.finish().and(result)
+    })
+}
+
+/// Hands `take` each piece of the file, with where it starts.
+fn cut(
+    top: &Origin,
+    reader: &mut dyn BufRead,
+    mut take: impl FnMut(String, Origin) -> Result<(), InputError>,
+) -> Result<(), InputError> {
     let (mut text, mut start, mut line, mut is_in_list) = (String::new(), top.clone(), String::new(), false);
     for number in 0.. {
         line.clear();
@@ -55,10 +71,10 @@ pub fn read(top: Origin, reader: &mut dyn BufRead, sink: &mut impl Sink) -> Resu
             .strip_prefix("---")
             .is_some_and(|rest| rest.is_empty() || rest.starts_with(char::is_whitespace));
         if is_marker && !text.starts_with('%') {
-            flush(&text, &start, sink)?;
+            take(text, start)?;
             (text, start, is_in_list) = (String::new(), top.below(number), false);
         } else if is_in_list && line.starts_with("- ") && text.len() > CUT_AFTER_BYTES {
-            flush(&text, &start, sink)?;
+            take(text, start)?;
             (text, start) = (LIST_HEAD.into(), top.below(number - 1));
         } else if line.starts_with(|c: char| c.is_ascii_alphabetic()) {
             is_in_list = line.trim_end() == LIST_HEAD.trim_end();
@@ -68,5 +84,5 @@ pub fn read(top: Origin, reader: &mut dyn BufRead, sink: &mut impl Sink) -> Resu
             return Err(start.error(TOO_LARGE));
         }
     }
-    flush(&text, &start, sink)
+    take(text, start)
 }
