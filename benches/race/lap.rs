@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io::{BufRead, BufReader};
-use std::process::Stdio;
+use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -17,6 +17,7 @@ use crate::support::process::Process;
 use crate::support::{BERTH, pause};
 
 pub const EVENTS: &str = "/apis/events.k8s.io/v1/namespaces/default/events";
+pub const BASELINE: &str = "RACE_BASELINE";
 /// The ceiling has as many requests under way as kube-berth has by default.
 const WINDOW: usize = 64;
 const PATIENCE: Duration = Duration::from_secs(600);
@@ -25,6 +26,8 @@ const PATIENCE: Duration = Duration::from_secs(600);
 pub enum Runner {
     Upstream,
     Berth,
+    /// The build of kube-berth that `RACE_BASELINE` names.
+    Baseline,
     BerthUnderRbac,
     BerthOverHttp1,
     BerthWithWindow(u16),
@@ -36,6 +39,10 @@ pub enum Runner {
 pub struct Lap {
     pub first_bind: f64,
     pub rate: f64,
+    /// The highest rate of several laps less the lowest, as a share of the median.
+    pub spread: f64,
+    /// What the API server spent on each pod until the last was bound.
+    pub server_cpu_per_pod: f64,
     pub last_event: f64,
     pub cpu_per_pod: f64,
     pub peak_mib: f64,
@@ -43,40 +50,36 @@ pub struct Lap {
 
 /// When and where each of the backlog's pods was bound, from a watch that costs every runner the same.
 pub struct Bindings {
-    seen: Arc<Mutex<HashMap<String, (Instant, String)>>>,
-    watch: std::process::Child,
+    seen: Seen,
+    command: Command,
+    watch: Child,
+}
+
+type Seen = Arc<Mutex<HashMap<String, (Instant, String)>>>;
+
+/// Starts the watch, and a thread that notes each pod the first time that it shows.
+fn record(command: &mut Command, seen: &Seen) -> Child {
+    let mut watch = command.spawn().unwrap();
+    let (lines, seen) = (BufReader::new(watch.stdout.take().unwrap()).lines(), Arc::clone(seen));
+    std::thread::spawn(move || {
+        for line in lines.map_while(Result::ok) {
+            let field = |key: &str| line.split(key).nth(1)?.split('"').next().map(str::to_owned);
+            if let (Some(pod), Some(node)) = (field("\"name\":\""), field("\"nodeName\":\"")) {
+                seen.lock().unwrap().entry(pod).or_insert((Instant::now(), node));
+            }
+        }
+    });
+    watch
 }
 
 impl Bindings {
     pub fn watch(plane: &Plane) -> Self {
         let path = format!("{PODS}?watch=true&labelSelector=lap&fieldSelector=spec.nodeName!%3D");
-        let mut watch = plane
-            .command(plane.bin.join("kubectl"))
-            .args(["get", "--raw", &path])
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
-        let (lines, seen) =
-            (BufReader::new(watch.stdout.take().unwrap()).lines(), Arc::new(Mutex::new(HashMap::new())));
-        let record = Arc::clone(&seen);
-        std::thread::spawn(move || {
-            for line in lines.map_while(Result::ok) {
-                let field = |key: &str| {
-                    line.split(key)
-                        .nth(1)
-                        .and_then(|rest| rest.split('"').next())
-                        .unwrap_or_default()
-                        .to_owned()
-                };
-                record
-                    .lock()
-                    .unwrap()
-                    .entry(field("\"name\":\""))
-                    .or_insert((Instant::now(), field("\"nodeName\":\"")));
-            }
-        });
+        let (mut command, seen) = (plane.command(plane.bin.join("kubectl")), Seen::default());
+        command.args(["get", "--raw", &path]).stdout(Stdio::piped());
+        let watch = record(&mut command, &seen);
         pause(500);
-        Self { seen, watch }
+        Self { seen, command, watch }
     }
 
     pub fn count(&self) -> usize {
@@ -84,7 +87,13 @@ impl Bindings {
     }
 
     pub fn finish(mut self, count: usize) -> HashMap<String, (Instant, String)> {
-        wait(|| self.count() >= count);
+        wait(|| {
+            // A busy server drops a watch that falls behind. A new one begins with the pods that are bound already.
+            if self.watch.try_wait().unwrap().is_some() {
+                self.watch = record(&mut self.command, &self.seen);
+            }
+            self.count() >= count
+        });
         self.watch.kill().and_then(|()| self.watch.wait()).unwrap();
         std::mem::take(&mut self.seen.lock().unwrap())
     }
@@ -105,6 +114,7 @@ pub fn start(plane: &Plane, runner: Runner) -> Process {
                 .spawn(plane.upstream_command(json!({"profiles": [{"schedulerName": "kube-berth"}]}), &[]));
         }
         Runner::BerthUnderRbac => plane.berth_command(&[]),
+        Runner::Baseline => plane.command(std::env::var(BASELINE).unwrap()),
         _ => plane.command(BERTH),
     };
     command.args(["--secure-port=0", "--leader-elect=false"]);
@@ -165,9 +175,10 @@ pub fn lap(plane: &Plane, runner: Runner, pods: &[Value], nodes: usize) -> Lap {
     let pods: Vec<_> = pods.iter().cloned().map(in_lap).collect();
     plane.api.create_all(pods.clone());
     plane.install();
-    // A collection takes the server as long as half a lap, so every lap starts just after one.
+    // A collection takes the server over a second, so every lap starts just after one.
     RUNTIME.block_on(plane.api.0.get_bytes("/debug/pprof/heap?gc=1")).unwrap();
     let (events, bindings, began) = (count(plane, EVENTS), Bindings::watch(plane), Instant::now());
+    let server_cpu_at_start = plane.server.cpu_time();
     let process =
         (!matches!(runner, Runner::BindsOnly | Runner::BindsAndEvents)).then(|| start(plane, runner));
     if process.is_none() {
@@ -177,7 +188,11 @@ pub fn lap(plane: &Plane, runner: Runner, pods: &[Value], nodes: usize) -> Lap {
         pause(1);
     }
     let cpu = || process.as_ref().map_or(Duration::ZERO, Process::cpu_time);
-    let (cpu_at_first_bind, bound) = (cpu(), bindings.finish(pods.len()));
+    let (cpu_at_first_bind, server_cpu_at_first_bind) = (cpu(), plane.server.cpu_time());
+    let server_cpu_at_first_bind =
+        if process.is_some() { server_cpu_at_first_bind } else { server_cpu_at_start };
+    let bound = bindings.finish(pods.len());
+    let server_cpu = plane.server.cpu_time() - server_cpu_at_first_bind;
     wait(|| {
         pause(150);
         runner == Runner::BindsOnly || count(plane, EVENTS) >= events + pods.len()
@@ -187,6 +202,8 @@ pub fn lap(plane: &Plane, runner: Runner, pods: &[Value], nodes: usize) -> Lap {
     let lap = Lap {
         first_bind: (first - began).as_secs_f64(),
         rate: pods.len() as f64 / (last - first).as_secs_f64(),
+        spread: 0.0,
+        server_cpu_per_pod: server_cpu.as_secs_f64() * 1000.0 / pods.len() as f64,
         last_event: first.elapsed().as_secs_f64(),
         cpu_per_pod: (cpu() - cpu_at_first_bind).as_secs_f64() * 1000.0 / pods.len() as f64,
         peak_mib: process.as_ref().map_or(0.0, |process| (process.memory("VmHWM") >> 20) as f64),
@@ -211,14 +228,17 @@ pub fn medians(plane: &Plane, runners: &[Runner], rounds: usize, pods: &[Value],
     let round = |_| runners.iter().map(|runner| lap(plane, *runner, pods, nodes)).collect();
     let rounds: Vec<Vec<Lap>> = (0..rounds).map(round).collect();
     let of_runner = |at: usize| {
-        let median = |figure: fn(&Lap) -> f64| {
+        let sorted = |figure: fn(&Lap) -> f64| {
             let mut figures: Vec<_> = rounds.iter().map(|laps| figure(&laps[at])).collect();
             figures.sort_by(f64::total_cmp);
-            figures[figures.len() / 2]
+            figures
         };
+        let (median, rates) = (|figure| sorted(figure)[rounds.len() / 2], sorted(|lap| lap.rate));
         Lap {
             first_bind: median(|lap| lap.first_bind),
             rate: median(|lap| lap.rate),
+            spread: (rates[rates.len() - 1] - rates[0]) / median(|lap| lap.rate),
+            server_cpu_per_pod: median(|lap| lap.server_cpu_per_pod),
             last_event: median(|lap| lap.last_event),
             cpu_per_pod: median(|lap| lap.cpu_per_pod),
             peak_mib: median(|lap| lap.peak_mib),

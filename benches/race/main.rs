@@ -11,13 +11,13 @@ mod support;
 use std::time::Instant;
 
 use common::{WORKLOADS, header, is_quick, is_wanted, realistic, replica, row, service, varied_node};
-use lap::{Bindings, EVENTS, Lap, Runner, clean, count, in_lap, lap, medians, start, wait};
+use lap::{BASELINE, Bindings, EVENTS, Lap, Runner, clean, count, in_lap, lap, medians, start, wait};
 use serde_json::json;
 use support::client::name;
 use support::objects::{Merge, on, pod, priority, priority_class};
-use support::pause;
 use support::plane::{PODS, Plane};
 use support::process::cap_memory;
+use support::{pause, size};
 
 const REPLICAS: usize = 50;
 
@@ -29,6 +29,8 @@ fn show(workload: &str, runner: Runner, lap: &Lap, ceiling: &Lap, upstream: Opti
         workload.into(),
         format!("{runner:?}"),
         format!("{:.0} ({:.0}%)", lap.rate, 100.0 * lap.rate / ceiling.rate),
+        format!("{:.0}%", 100.0 * lap.spread),
+        format!("{:.2}", lap.server_cpu_per_pod),
         format!("{:.1}", lap.last_event),
         format!("{:.3}{}", lap.cpu_per_pod, ratio(|lap| lap.cpu_per_pod)),
         format!("{:.0}{}", lap.peak_mib, ratio(|lap| lap.peak_mib)),
@@ -56,11 +58,35 @@ fn begin_table() {
         "Workload",
         "Runner",
         "Pods a second (of the ceiling)",
+        "Spread",
+        "API server CPU ms a pod",
         "Seconds to the last Event",
         "CPU ms a pod",
         "Peak MiB",
         "Seconds to the first bind",
     ]);
+}
+
+fn baseline() -> Option<Runner> {
+    std::env::var_os(BASELINE).map(|_| Runner::Baseline)
+}
+
+/// The time from starting a scheduler to its first binding, in a cluster that is already full of running pods.
+fn starts(nodes: usize, running: usize, rounds: usize) {
+    let plane = Plane::start();
+    plane.api.create_all((0..nodes).map(varied_node));
+    for first in (0..running).step_by(nodes) {
+        let resident = |n: usize| {
+            replica("plain", n / REPLICAS, &format!("old-{n}")).with(on(&format!("node-{}", n % nodes)))
+        };
+        plane.api.create_all((first..running.min(first + nodes)).map(resident));
+    }
+    let runners: Vec<_> = [Runner::Upstream, Runner::Berth].into_iter().chain(baseline()).collect();
+    let laps = medians(&plane, &runners, rounds, &[replica("plain", 0, "new")], nodes);
+    header(&[&format!("Starting among {running} pods"), "Seconds to the first bind", "Peak MiB"]);
+    for (runner, lap) in runners.iter().zip(laps) {
+        row(&[format!("{runner:?}"), format!("{:.2}", lap.first_bind), format!("{:.0}", lap.peak_mib)]);
+    }
 }
 
 fn backlogs(plane: &Plane, nodes: usize, backlog: usize, rounds: usize) {
@@ -86,8 +112,7 @@ fn backlogs(plane: &Plane, nodes: usize, backlog: usize, rounds: usize) {
             }
         };
         let mut runners = vec![Runner::BindsOnly, Runner::Berth];
-        runners
-            .extend([Runner::BerthUnderRbac, Runner::BindsAndEvents].iter().filter(|_| workload == "plain"));
+        runners.extend(baseline());
         beside(touch, || {
             let laps = medians(plane, &runners, rounds, &pods, nodes);
             // Its lap is long enough to even itself out.
@@ -105,7 +130,17 @@ fn settings(plane: &Plane, nodes: usize, backlog: usize, rounds: usize) {
     begin_table();
     let pods: Vec<_> = (0..backlog).map(|n| replica("plain", n % (backlog / REPLICAS), "new")).collect();
     let windows = [16, 256].map(Runner::BerthWithWindow);
-    let runners = [&[Runner::BindsOnly, Runner::Berth, Runner::BerthOverHttp1][..], &windows].concat();
+    let runners = [
+        &[
+            Runner::BindsOnly,
+            Runner::BindsAndEvents,
+            Runner::Berth,
+            Runner::BerthUnderRbac,
+            Runner::BerthOverHttp1,
+        ][..],
+        &windows,
+    ]
+    .concat();
     let laps = medians(plane, &runners, rounds, &pods, nodes);
     runners.iter().zip(&laps).for_each(|(runner, lap)| show("plain", *runner, lap, &laps[0], None));
 }
@@ -178,7 +213,12 @@ fn preemption(nodes: usize) {
 
 fn main() {
     cap_memory(16 << 30);
-    let (nodes, backlog, parked) = if is_quick() { (500, 500, 500) } else { (5000, 3000, 10_000) };
+    let (nodes, backlog, parked) = if is_quick() { (500, 500, 500) } else { (5000, 10_000, 10_000) };
+    let backlog = size("RACE_PODS", backlog) as usize;
+    let rounds = size("RACE_ROUNDS", if is_quick() { 1 } else { 3 }) as usize;
+    if is_wanted("start") {
+        starts(nodes, size("RACE_RUNNING", nodes as u64 * 30) as usize, rounds);
+    }
     if is_wanted("preemption") {
         preemption(if is_quick() { 100 } else { 500 });
     }
@@ -195,7 +235,6 @@ fn main() {
             replica("plain", 1000 + n / REPLICAS, &format!("old-{n}")).with(on(&format!("node-{n}")))
         }),
     );
-    let rounds = if is_quick() { 1 } else { 3 };
     if is_wanted("formats") {
         formats::compare(&plane, nodes);
     }
