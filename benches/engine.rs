@@ -432,11 +432,16 @@ fn a_million_nodes() {
     let place = |count, edit: fn(Value, usize) -> Value| {
         move || replicas("plain", 1_000_000, 1_000_000, count, APPS, edit)
     };
-    report([case("a million nodes, a million plain replicas", Some(15_000.0), place(1_000_000, same))], 1);
-    let mut peak: [String; 5] = Default::default();
-    peak[0] = format!("(peak memory {} MiB)", memory_of("self", "VmHWM") >> 20);
-    row(&peak);
-    report([case("a million nodes, each application its own size", None, place(200_000, own_size))], 1);
+    let replicas = case("a million nodes, a million plain replicas", Some(15_000.0), place(1_000_000, same));
+    if !report([replicas], 1).is_empty() {
+        let mut peak: [String; 5] = Default::default();
+        peak[0] = format!("(peak memory {} MiB)", memory_of("self", "VmHWM") >> 20);
+        row(&peak);
+    }
+    report(
+        [case("a million nodes, a size for each application", Some(15_000.0), place(200_000, own_size))],
+        1,
+    );
 }
 
 fn workloads() -> impl Iterator<Item = Case> {
@@ -445,7 +450,7 @@ fn workloads() -> impl Iterator<Item = Case> {
             replicas(workload, 5000, 150_000, 50_000, APPS, same)
         })
     };
-    let different = case("150,000 running: all different", Some(20_000.0), all_different);
+    let different = case("150,000 running: all different", Some(50_000.0), all_different);
     WORKLOADS.into_iter().map(of_workload).chain([different])
 }
 
@@ -476,7 +481,7 @@ fn preemption_and_claims() -> [Case; 5] {
             .chain([device_class("gpu", "device.driver == 'gpu.example.com'")])
     };
     [
-        case("preemption on full nodes", Some(500.0), || preemption(10)),
+        case("preemption on full nodes", Some(10_000.0), || preemption(10)),
         case("preemption impossible: an ordinary failure", None, || preemption(0)),
         case("claims: 20,000 local volumes", Some(2000.0), move || {
             claims(Release::DEFAULT, volumes(), |name| volume_claim(name, "local"), uses_volume)
@@ -507,7 +512,7 @@ fn scale(rounds: usize) {
         .filter(|nodes| (*nodes < 30_000 || !is_quick()) && is_wanted(&name(*nodes)))
         .collect();
     let of_size = |&nodes: &usize| {
-        case(name(nodes), (nodes == 100_000).then_some(50_000.0), move || {
+        case(name(nodes), (nodes == 100_000).then_some(75_000.0), move || {
             replicas("mix", nodes, nodes * 10, (nodes * 10).min(100_000), APPS, same)
         })
     };
@@ -523,7 +528,7 @@ fn main() {
     cap_memory(12 << 30);
     header(&["Case", "Pods a second", "Range", "Target", "Ratio"]);
     // First, so that the peak is its own.
-    if !is_quick() && is_wanted("a million nodes") {
+    if !is_quick() {
         a_million_nodes();
     }
     let rounds = if is_quick() { 1 } else { 5 };

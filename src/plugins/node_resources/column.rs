@@ -1,6 +1,7 @@
 //! For one size of pod, where it fits and how every node scores. Between two pods of one size few nodes change, so a
 //! column is repaired from the change log instead of being recomputed.
 
+use super::estimate::Estimator;
 use super::lanes::{WordScores, highest, highest_among, nodes_scoring};
 use super::source::Source;
 use crate::state::{NodeSet, Slot, WORD, bits, vectorised};
@@ -29,7 +30,7 @@ impl Column {
     }
 
     /// Forgets the exact scores. The ceilings still hold.
-    pub fn unsettle(&mut self) {
+    fn unsettle(&mut self) {
         self.rows.fill(UNSETTLED);
         self.scores.clear();
     }
@@ -67,7 +68,8 @@ impl Column {
                     *fitting.word_mut(word) = nodes;
                     match &source.estimator {
                         Some(estimator) => {
-                            self.word_ceilings[word] = highest_among(&estimator.estimate(word), nodes)
+                            self.word_ceilings[word] =
+                                highest_among(&estimator.estimate(estimator.loads.word(word)), nodes)
                         }
                         None => self.settle(source, word, nodes),
                     }
@@ -78,27 +80,52 @@ impl Column {
         self.block_ceilings.extend(self.word_ceilings.chunks(BLOCK).map(highest));
     }
 
+    /// Notes where the pod now fits, and raises the ceilings. One that is now too high is left for a search to find.
+    #[inline(always)]
+    fn raise(&mut self, fitting: &mut NodeSet, slots: &[Slot], scores: &WordScores) {
+        for (slot, score) in slots.iter().zip(*scores) {
+            let (word, bit) = (slot / WORD, slot % WORD);
+            let Some(ceiling) = self.word_ceilings.get_mut(word) else { continue };
+            let nodes = fitting.word_mut(word);
+            *nodes = *nodes & !(1 << bit) | u64::from(score != 0) << bit;
+            if score > *ceiling {
+                *ceiling = score;
+                self.block_ceilings[word / BLOCK] = self.block_ceilings[word / BLOCK].max(score);
+            }
+        }
+    }
+
     /// Takes up to 64 changed nodes.
     pub fn repair(&mut self, source: &Source<'_>, fitting: &mut NodeSet, slots: &[Slot]) {
         vectorised(
             #[inline(always)]
             || {
                 let scores = source.score_scattered(slots);
-                for (slot, score) in slots.iter().zip(scores) {
-                    let (word, bit) = (slot / WORD, slot % WORD);
-                    let nodes = fitting.word_mut(word);
-                    *nodes = *nodes & !(1 << bit) | u64::from(score != 0) << bit;
-                    // A ceiling is only ever raised here. If it is now too high, a search will find that out.
-                    self.word_ceilings[word] = self.word_ceilings[word].max(score);
-                    self.block_ceilings[word / BLOCK] = self.block_ceilings[word / BLOCK].max(score);
-                }
-                if self.scores.is_empty() {
-                    return;
-                }
+                self.raise(fitting, slots, &scores);
                 for (slot, score) in slots.iter().zip(scores) {
                     if let Some(row) = self.scores.get_mut(self.rows[slot / WORD] as usize) {
                         row[slot % WORD] = score;
                     }
+                }
+            },
+        );
+    }
+
+    /// Takes in so many of the latest changes by estimates alone, or rebuilds if they go too far back.
+    pub fn catch_up(
+        &mut self,
+        source: &Source<'_>,
+        estimator: &Estimator<'_>,
+        fitting: &mut NodeSet,
+        changes: usize,
+    ) {
+        let Some(mut batches) = estimator.loads.latest(changes) else { return self.rebuild(source, fitting) };
+        self.unsettle();
+        vectorised(
+            #[inline(always)]
+            || {
+                for (slots, load) in &mut batches {
+                    self.raise(fitting, slots, &source.estimate_scattered(estimator, slots, load));
                 }
             },
         );
@@ -128,7 +155,7 @@ impl Leaderboard<'_> {
         if column.rows[word] == UNSETTLED {
             let fitting = self.fitting.word(word);
             if let Some(estimator) = &self.source.estimator {
-                let estimates = estimator.estimate(word);
+                let estimates = estimator.estimate(estimator.loads.word(word));
                 column.word_ceilings[word] =
                     column.word_ceilings[word].min(highest_among(&estimates, fitting));
                 if highest_among(&estimates, nodes & fitting) <= floor {

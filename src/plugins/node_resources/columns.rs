@@ -4,8 +4,8 @@ use smallvec::SmallVec;
 
 use super::Needs;
 use super::column::{Column, Leaderboard};
-use super::estimate::Loads;
 use super::kernel::Weights;
+use super::loads::Loads;
 use super::scorer::{BalanceRule, Scorer};
 use super::source::Source;
 use crate::model::{Demand, Interned, Map, Str};
@@ -95,18 +95,17 @@ impl Columns {
         // A size that is seldom seen would spend more on keeping its exact scores than it gains from them.
         let is_seldom_seen = changed.as_ref().is_none_or(|slots| slots.len() > tuning.max_exact_repairs);
         let estimator = if is_seldom_seen { self.loads.estimator(nodes, &scorer, weights) } else { None };
-        // Estimating a whole word costs about as much as scoring two of its nodes.
-        let changed = changed.filter(|slots| estimator.is_none() || slots.len() < words * 2);
         let needs = Needs::new(state, profile, demand);
         let source = Source { live: nodes.live(), ledger: nodes.ledger(), needs, scorer, weights, estimator };
-        if let Some(slots) = changed {
-            if source.estimator.is_some() {
-                kept.column.unsettle();
+        match (changed, &source.estimator) {
+            (None, _) => kept.column.rebuild(&source, &mut kept.fitting),
+            (Some(slots), Some(estimator)) => {
+                kept.column.catch_up(&source, estimator, &mut kept.fitting, slots.len())
             }
-            let slots: SmallVec<[Slot; WORD]> = slots.filter(|slot| slot / WORD < words).collect();
-            slots.chunks(WORD).for_each(|slots| kept.column.repair(&source, &mut kept.fitting, slots));
-        } else {
-            kept.column.rebuild(&source, &mut kept.fitting);
+            (Some(slots), None) => {
+                let slots: SmallVec<[Slot; WORD]> = slots.filter(|slot| slot / WORD < words).collect();
+                slots.chunks(WORD).for_each(|slots| kept.column.repair(&source, &mut kept.fitting, slots));
+            }
         }
         kept.position = Some(nodes.log().position());
         Leaderboard { column: &mut kept.column, source, fitting: &kept.fitting, unit }

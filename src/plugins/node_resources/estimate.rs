@@ -7,118 +7,19 @@
 use std::ptr;
 
 use super::fit::Need;
-use super::kernel::{Weights, evenness};
+use super::kernel::Weights;
 use super::lanes::WordScores;
+use super::loads::{Lanes, Loads, WordLoad, tracked_accounts};
 use super::scorer::{BalanceRule, Scorer, Term};
 use crate::plugins::Strategy;
-use crate::state::{Account, Ledger, Nodes, WORD, bits, vectorised};
+use crate::state::{Account, Ledger, Nodes, WORD};
 
 /// The values here are percentages, and their error in single precision stays under a third of this.
 const NUDGE: f32 = 1e-4;
 /// In a float of this size the low bits of the mantissa are an integer, which makes conversion cheap.
 const MAGIC: f32 = (1 << 23) as f32;
 
-type Lanes = [f32; WORD];
-
-/// How full the 64 nodes of one word are. Each pair is for CPU and then memory.
-#[derive(Clone)]
-#[repr(align(64))]
-struct WordLoad {
-    /// The percentage of the node that one unit of the resource is.
-    per_unit: [Lanes; 2],
-    /// The percentage in use, as the Fit score counts it.
-    scored: [Lanes; 2],
-    /// The percentage in use, as BalancedAllocation counts it.
-    requested: [Lanes; 2],
-    /// BalancedAllocation's exact score without the pod.
-    evenness: Lanes,
-    /// The least that any of the nodes has free of each of [`tracked_accounts`].
-    least_free: [i64; 3],
-    /// Some node lists no CPU or no memory. Its scores follow other rules, so the word has no estimate.
-    is_irregular: bool,
-}
-
-fn tracked_accounts(ledger: &Ledger) -> [&Account; 3] {
-    [&ledger.cpu, &ledger.memory, &ledger.pods]
-}
-
-impl WordLoad {
-    #[inline(always)]
-    fn of(nodes: &Nodes, word: usize) -> Self {
-        let (ledger, live) = (nodes.ledger(), nodes.live().word(word));
-        let mut load = Self {
-            per_unit: [[0.0; WORD]; 2],
-            scored: [[0.0; WORD]; 2],
-            requested: [[0.0; WORD]; 2],
-            evenness: [0.0; WORD],
-            least_free: [i64::MAX; 3],
-            is_irregular: false,
-        };
-        let mut shares = [[0.0; WORD]; 2];
-        for (at, account) in tracked_accounts(ledger).into_iter().enumerate() {
-            let (allocatable, requested) = (account.allocatable.word(word), account.requested.word(word));
-            let free = |lane: usize| allocatable[lane].wrapping_sub(requested[lane]);
-            let least = if live == u64::MAX { (0..WORD).map(free).min() } else { bits(live).map(free).min() };
-            load.least_free[at] = least.unwrap_or(i64::MAX);
-            let Some(scored) = ledger.scored.get(at).map(|column| column.word(word)) else { continue };
-            let mut lacking = 0;
-            for lane in 0..WORD {
-                let whole = allocatable[lane].max(1);
-                let per_unit = 100.0 / whole as f64;
-                lacking |= u64::from(allocatable[lane] <= 0) << lane;
-                shares[at][lane] = requested[lane].min(whole) as f64 / whole as f64;
-                load.per_unit[at][lane] = per_unit as f32;
-                load.scored[at][lane] = (scored[lane].min(whole) as f64 * per_unit) as f32;
-                load.requested[at][lane] = (shares[at][lane] * 100.0) as f32;
-            }
-            load.is_irregular |= lacking & live != 0;
-        }
-        for (lane, score) in load.evenness.iter_mut().enumerate() {
-            *score = evenness(shares[0][lane] - shares[1][lane]) as f32;
-        }
-        load
-    }
-}
-
-/// How full every node is. One table serves all sizes and profiles, and is brought up to date only when it is needed.
-#[derive(Default)]
-pub(super) struct Loads {
-    /// How far into the log of changed nodes it is up to date.
-    position: Option<u64>,
-    words: Vec<WordLoad>,
-}
-
 impl Loads {
-    fn refresh(&mut self, nodes: &Nodes) {
-        let length = nodes.live().words().len();
-        let changed = self.position.and_then(|position| nodes.log().since(position));
-        let mut stale: Vec<usize> = match changed {
-            Some(slots) => slots.map(|slot| slot / WORD).collect(),
-            None => {
-                self.words.clear();
-                Vec::new()
-            }
-        };
-        self.words.truncate(length);
-        stale.retain(|word| *word < self.words.len());
-        stale.sort_unstable();
-        stale.dedup();
-        stale.extend(self.words.len()..length);
-        vectorised(
-            #[inline(always)]
-            || {
-                for &word in &stale {
-                    let load = WordLoad::of(nodes, word);
-                    match self.words.get_mut(word) {
-                        Some(old) => *old = load,
-                        None => self.words.push(load),
-                    }
-                }
-            },
-        );
-        self.position = Some(nodes.log().position());
-    }
-
     /// `None` unless the scores weigh just CPU and memory, by LeastAllocated or MostAllocated.
     pub fn estimator<'a>(
         &'a mut self,
@@ -141,7 +42,7 @@ impl Loads {
         self.refresh(nodes);
         Some(Estimator {
             ledger,
-            loads: &self.words,
+            loads: self,
             fit_requests: fit.map(|term| term.request as f32),
             fit_weights: fit.map(|term| term.weight as f32 / total_weight),
             base,
@@ -165,7 +66,7 @@ fn cpu_and_memory<'t, 'a>(ledger: &Ledger, terms: &'t [Term<'a>]) -> Option<[&'t
 /// Estimates the scores for one size of pod.
 pub(super) struct Estimator<'a> {
     ledger: &'a Ledger,
-    loads: &'a [WordLoad],
+    pub loads: &'a Loads,
     fit_requests: [f32; 2],
     /// They add up to 1.
     fit_weights: [f32; 2],
@@ -185,15 +86,14 @@ fn round_down(value: f32) -> f32 {
 impl Estimator<'_> {
     /// Whether every node of the word is known to meet the need.
     #[inline(always)]
-    pub fn has_room_throughout(&self, word: usize, need: &Need<'_>) -> bool {
+    pub fn has_room_throughout(&self, load: &WordLoad, need: &Need<'_>) -> bool {
         let at = tracked_accounts(self.ledger).iter().position(|account| ptr::eq(*account, need.account));
-        at.is_some_and(|at| need.amount <= self.loads[word].least_free[at])
+        at.is_some_and(|at| need.amount <= load.least_free[at])
     }
 
     /// For each node of the word, a score that is at least its true one if the pod fits there.
     #[inline(always)]
-    pub fn estimate(&self, word: usize) -> WordScores {
-        let load = &self.loads[word];
+    pub fn estimate(&self, load: &WordLoad) -> WordScores {
         if load.is_irregular {
             return [1 + 100 * (self.weights.fit + self.weights.balanced); WORD];
         }
@@ -284,7 +184,8 @@ mod tests {
                 let scorer =
                     Scorer { args: &FitArgs { strategy, ..FitArgs::default() }, fit, balanced, balance_rule };
                 let weights = Weights { fit: random.i16(0..=160), balanced: random.i16(0..=160) };
-                let estimates = loads.estimator(&state.nodes, &scorer, weights).unwrap().estimate(0);
+                let estimator = loads.estimator(&state.nodes, &scorer, weights).unwrap();
+                let estimates = estimator.estimate(estimator.loads.word(0));
                 for (slot, estimate) in estimates.into_iter().enumerate() {
                     let score = 1
                         + weights.fit * scorer.fit(slot) as i16

@@ -1,6 +1,6 @@
 //! The scores of one word of 64 nodes, and the vector operations on them.
 
-use crate::state::WORD;
+use crate::state::{NodeSet, Slot, WORD};
 
 /// For each node, one more than its weighted score, or 0 where the pod does not fit.
 pub(super) type WordScores = [i16; WORD];
@@ -44,4 +44,14 @@ pub(super) fn highest_among(scores: &WordScores, nodes: u64) -> i16 {
 #[inline(always)]
 pub(super) fn nodes_scoring(scores: &WordScores, wanted: i16) -> u64 {
     scores.iter().enumerate().fold(0, |nodes, (bit, score)| nodes | u64::from(*score == wanted) << bit)
+}
+
+/// A bit for each of up to 64 nodes that is in the set.
+#[inline(always)]
+pub(super) fn lanes_in(set: &NodeSet, slots: &[Slot]) -> u64 {
+    let mut lanes = 0;
+    for (lane, slot) in slots.iter().enumerate() {
+        lanes |= u64::from(set.contains(*slot)) << lane;
+    }
+    lanes
 }

@@ -6,6 +6,7 @@ mod estimate;
 mod fit;
 mod kernel;
 mod lanes;
+mod loads;
 mod scorer;
 mod source;
 

@@ -3,7 +3,8 @@
 use super::Needs;
 use super::estimate::Estimator;
 use super::kernel::{Batch, Gathered, Weights, Word, score_batch};
-use super::lanes::{WordScores, keep_only};
+use super::lanes::{WordScores, keep_only, lanes_in};
+use super::loads::WordLoad;
 use super::scorer::Scorer;
 use crate::state::{Ledger, NodeSet, Slot, WORD, bits};
 
@@ -32,7 +33,11 @@ impl Source<'_> {
     pub fn fitting_in(&self, word: usize) -> u64 {
         let mut fitting = self.live.word(word);
         for need in &self.needs.0 {
-            if !self.estimator.as_ref().is_some_and(|estimator| estimator.has_room_throughout(word, need)) {
+            if !self
+                .estimator
+                .as_ref()
+                .is_some_and(|estimator| estimator.has_room_throughout(estimator.loads.word(word), need))
+            {
                 fitting &= !need.unmet(Word(word));
             }
         }
@@ -59,13 +64,28 @@ impl Source<'_> {
         self.score_all(Word(word), fitting, |bit| word * WORD + bit, out);
     }
 
+    /// Like [`Self::score_scattered`], but a score may be too high.
+    #[inline(always)]
+    pub fn estimate_scattered(
+        &self,
+        estimator: &Estimator<'_>,
+        slots: &[Slot],
+        load: &WordLoad,
+    ) -> WordScores {
+        let (mut fitting, mut scores) = (lanes_in(self.live, slots), estimator.estimate(load));
+        for need in &self.needs.0 {
+            if !estimator.has_room_throughout(load, need) {
+                fitting &= !need.unmet(slots);
+            }
+        }
+        keep_only(&mut scores, fitting);
+        scores
+    }
+
     /// Scores up to 64 nodes from anywhere.
     #[inline(always)]
     pub fn score_scattered(&self, slots: &[Slot]) -> WordScores {
-        let (mut fitting, mut scores) = (0, [0; WORD]);
-        for (bit, slot) in slots.iter().enumerate() {
-            fitting |= u64::from(self.live.contains(*slot)) << bit;
-        }
+        let (mut fitting, mut scores) = (lanes_in(self.live, slots), [0; WORD]);
         if slots.len() < WORTH_A_BATCH {
             let fitting = bits(fitting).filter(|bit| self.needs.are_met(slots[*bit]));
             fitting.for_each(|bit| scores[bit] = self.score(slots[bit]));
