@@ -1,73 +1,58 @@
 //! Finds the line of a field. It parses the text again, which only an error is worth.
 
-use std::fmt;
+use serde_saphyr::granit_parser::Event;
 
-use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
-use serde_saphyr::Spanned;
+use super::tree;
 
-/// A node's children, by key or by index.
-#[derive(Default)]
-struct Outline(Vec<(String, Spanned<Outline>)>);
-
-impl<'de> Deserialize<'de> for Outline {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        input.deserialize_any(Self::default())
-    }
+/// A list or a map that has begun and not yet ended.
+struct Open<'a> {
+    /// What is left of the path within it. `None` if the path does not lead here.
+    rest: Option<&'a str>,
+    is_map: bool,
+    /// Keys count too.
+    children: usize,
+    /// The last key of a map.
+    key: String,
 }
 
-macro_rules! leaves {
-    ($($method:ident($($kind:ty)?)),+) => {$(
-        fn $method<E: Error>(self $(, _: $kind)?) -> Result<Self, E> {
-            Ok(self)
-        }
-    )+};
+/// What is left of a path after one step, if the path goes on with that. A key may hold dots.
+fn after<'a>(path: &'a str, step: &str) -> Option<&'a str> {
+    let rest = path.strip_prefix(step)?;
+    rest.strip_prefix('.').or(rest.is_empty().then_some(rest))
 }
 
-impl<'de> Visitor<'de> for Outline {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("anything")
-    }
-
-    leaves!(
-        visit_bool(bool),
-        visit_i64(i64),
-        visit_u64(u64),
-        visit_f64(f64),
-        visit_str(&str),
-        visit_unit(),
-        visit_none()
-    );
-
-    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
-        while let Some(item) = items.next_element()? {
-            self.0.push((self.0.len().to_string(), item));
-        }
-        Ok(self)
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut fields: A) -> Result<Self, A::Error> {
-        while let Some(field) = fields.next_entry()? {
-            self.0.push(field);
-        }
-        Ok(self)
-    }
-}
-
-/// How many lines into `text` the field is.
+/// How many lines into `text` the field is, or else the nearest parent that is there.
 pub fn line_offset(text: &str, path: &str) -> usize {
-    let outline: Outline =
-        serde_saphyr::from_str_with_options(&super::scalars::mark(text), super::yaml::options())
-            .unwrap_or_default();
     let path = path.replace('[', ".").replace(']', "");
-    let (mut node, mut rest, mut line) = (&outline, path.as_str(), 1);
-    // A key may hold dots, so each step takes whichever key the path goes on with.
-    while let Some((after, child)) = node.0.iter().find_map(|(key, child)| {
-        let after = rest.strip_prefix(key.as_str())?;
-        Some((after.strip_prefix('.').or(after.is_empty().then_some(after))?, child))
-    }) {
-        (node, rest, line) = (&child.value, after, child.referenced.line() as usize);
+    let (mut open, mut line, mut shortest_rest) = (Vec::<Open<'_>>::new(), 1, path.len());
+    for (event, span) in tree::events(text).map_while(Result::ok) {
+        if matches!(event, Event::SequenceEnd | Event::MappingEnd) {
+            open.pop();
+        }
+        if !event.is_node() {
+            continue;
+        }
+        let rest = match open.last_mut() {
+            None => Some(path.as_str()),
+            Some(parent) => {
+                parent.children += 1;
+                if !parent.is_map {
+                    parent.rest.and_then(|rest| after(rest, &(parent.children - 1).to_string()))
+                } else if parent.children % 2 == 0 {
+                    parent.rest.and_then(|rest| after(rest, &parent.key))
+                } else {
+                    event.scalar().map_or("", |(key, _)| key).clone_into(&mut parent.key);
+                    None
+                }
+            }
+        };
+        if let Some(rest) = rest.filter(|rest| rest.len() <= shortest_rest && !open.is_empty()) {
+            (line, shortest_rest) = (span.start.line(), rest.len());
+        }
+        let is_map = matches!(event, Event::MappingStart(..));
+        if is_map || matches!(event, Event::SequenceStart(..)) {
+            open.push(Open { rest, is_map, children: 0, key: String::new() });
+        }
     }
     line.saturating_sub(1)
 }

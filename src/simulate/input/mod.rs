@@ -4,6 +4,7 @@ mod documents;
 mod json;
 mod locate;
 mod scalars;
+mod tree;
 mod workers;
 mod yaml;
 

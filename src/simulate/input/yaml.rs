@@ -2,44 +2,18 @@
 
 use std::io::{BufRead, Read};
 
-use serde_json::Value;
-use serde_saphyr::options::{AliasLimits, DuplicateKeyPolicy};
-
 use super::documents::unpack;
 use super::workers::Workers;
-use super::{InputError, MAX_OBJECT_BYTES, Origin, Sink, Source, TOO_LARGE, scalars};
+use super::{InputError, MAX_OBJECT_BYTES, Origin, Sink, Source, TOO_LARGE, tree};
 
 /// An alias cannot reach across a cut, so only a list that nobody wrote by hand is cut.
 const CUT_AFTER_BYTES: usize = 1 << 20;
 const LIST_HEAD: &str = "items:\n";
 
-pub(super) fn options() -> serde_saphyr::Options {
-    let mut aliases = AliasLimits::default();
-    aliases.max_total_replayed_events = 200_000;
-    serde_saphyr::options! {
-        with_snippet: false,
-        // As kubectl does. Charts often repeat a label.
-        duplicate_keys: DuplicateKeyPolicy::LastWins,
-        // So is `defaultMode: 0644` read.
-        legacy_octal_numbers: true,
-        alias_limits: aliases,
-        budget: serde_saphyr::budget! { max_depth: 64, max_nodes: 1_000_000, max_events: 2_000_000, enforce_alias_anchor_ratio: false },
-    }
-}
-
 /// Hands the sink every object in one piece of the file.
 pub(super) fn parse(text: &str, origin: &Origin, sink: &mut impl Sink) -> Result<(), InputError> {
-    let marked = scalars::mark(text);
-    let mut documents: Vec<Value> =
-        serde_saphyr::from_multiple_with_options(&marked, options()).map_err(|error| {
-            let line = error.location().map_or(1, |location| location.line() as usize);
-            // The parser counts lines from the start of this document, not of the file.
-            let message = error.to_string();
-            origin.below(line.saturating_sub(1)).error(message.split(" at line ").next().unwrap_or_default())
-        })?;
-    if marked.len() > text.len() {
-        documents.iter_mut().for_each(scalars::unmark);
-    }
+    let documents = tree::documents(text)
+        .map_err(|fault| origin.below(fault.line.saturating_sub(1)).error(fault.cause))?;
     documents.into_iter().try_for_each(|value| unpack(value, Source { origin, text, prefix: "" }, sink))
 }
 
