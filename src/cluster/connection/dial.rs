@@ -1,30 +1,27 @@
 //! Opens one connection to a server: TCP, through a proxy if there is one, and then TLS.
 
-use std::io::{self, IoSlice};
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
 use anyhow::Result;
 use http::{HeaderValue, Uri};
-use hyper::rt::{Read, ReadBufCursor, Write};
 use hyper_rustls::{DefaultServerNameResolver, FixedServerNameResolver, HttpsConnector, ResolveServerName};
+use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
-use hyper_util::client::legacy::connect::{Connected, Connection, HttpConnector};
 use rustls::ClientConfig;
 use rustls::client::Resumption;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, Service, ServiceExt, service_fn};
 
 use super::address::{Address, Login, Scheme};
+use super::socket::{Io, Peer, Stream};
 use super::tls::{Identity, Trust};
 use super::{Endpoint, variable};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Given a server's URI, opens a connection that is ready for HTTP.
-pub(super) type Connector = HttpsConnector<Path>;
+pub(super) type Connector = BoxCloneSyncService<Uri, Stream, BoxError>;
 
 /// Given a server's URI, opens a stream of bytes that leads to it.
 type Path = BoxCloneSyncService<Uri, Stream, BoxError>;
@@ -106,7 +103,7 @@ impl Dialer {
         if variable("DISABLE_HTTP2").is_none() {
             tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
         }
-        self.secured(path, tls)
+        Connector::new(self.secured(path, tls).map_response(Stream::for_http))
     }
 
     /// Go holds an `https` proxy to the same TLS settings as the server behind it, and so does this.
@@ -161,65 +158,5 @@ where
     C::Error: Into<BoxError>,
     C::Future: Send + 'static,
 {
-    Path::new(connector.map_response(move |io| Stream { io: Box::new(io), peer }).map_err(Into::into))
-}
-
-/// Who reads the requests that are written to a stream. hyper sends a proxy the whole URL, and a server only
-/// the path.
-#[derive(Clone, Copy, PartialEq)]
-enum Peer {
-    Server,
-    Proxy,
-}
-
-trait Io: Read + Write + Send + Unpin {}
-
-impl<T: Read + Write + Send + Unpin> Io for T {}
-
-/// An open stream of bytes, of one type whichever [`Route`] it took.
-pub(super) struct Stream {
-    io: Box<dyn Io>,
-    peer: Peer,
-}
-
-impl Connection for Stream {
-    fn connected(&self) -> Connected {
-        Connected::new().proxy(self.peer == Peer::Proxy)
-    }
-}
-
-impl Read for Stream {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buffer: ReadBufCursor<'_>,
-    ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.io).poll_read(cx, buffer)
-    }
-}
-
-impl Write for Stream {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.io).poll_write(cx, bytes)
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        slices: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.io).poll_write_vectored(cx, slices)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        self.io.is_write_vectored()
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.io).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.io).poll_shutdown(cx)
-    }
+    Path::new(connector.map_response(move |io| Stream::to(peer, io)).map_err(Into::into))
 }

@@ -20,6 +20,7 @@ mod kubeconfig;
 mod plugin;
 mod pool;
 mod proxy;
+mod socket;
 mod source;
 mod tls;
 
