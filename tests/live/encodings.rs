@@ -18,7 +18,8 @@ type Seen = Arc<Mutex<BTreeMap<Key, Object>>>;
 
 /// The pods and nodes as an informer sees them, and its task.
 fn follow(plane: &Plane, reads_protobuf: bool) -> (Seen, tokio::task::JoinHandle<()>) {
-    let source = Source { kubeconfig: Some(plane.kubeconfig_for("admin")), ..Source::default() };
+    let kubeconfig = plane.kubeconfig_via(plane.port, json!({"token": plane.token("admin")}));
+    let source = Source { kubeconfig: Some(kubeconfig), ..Source::default() };
     let mut api = RUNTIME.block_on(Api::connect(&source)).unwrap();
     api.reads_protobuf = reads_protobuf;
     let (inputs, mut inbox) = tokio::sync::mpsc::channel(8);
@@ -124,7 +125,9 @@ fn lists_and_watches_give_the_same_objects_in_both_encodings() {
     populate("listed");
     let followers = [false, true].map(|reads_protobuf| follow(&plane, reads_protobuf));
     let await_count = |count: usize| {
-        until("both informers", || followers.iter().all(|(seen, _)| seen.lock().unwrap().len() == count));
+        for ((seen, _), encoding) in followers.iter().zip(["JSON", "protobuf"]) {
+            until(&format!("{count} objects in {encoding}"), || seen.lock().unwrap().len() == count);
+        }
     };
     await_count(233);
     populate("watched");

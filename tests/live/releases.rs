@@ -61,8 +61,9 @@ fn an_upgrade_is_followed_without_a_restart_unless_a_flag_names_the_release() {
     *version.lock().unwrap() = Some(Fault::Body(emulating));
     let explained = succeed(plane.command(BERTH).args(["explain", "even", "-o", "json", &kubeconfig]));
     assert_eq!(explained.parse::<Value>().unwrap()["release"], "1.36");
-    let gate = "--feature-gates=WorkloadAwarePreemption=true";
+    *version.lock().unwrap() = Some(Fault::Body(r#"{"gitVersion": "v1.37.0"}"#));
+    let gate = "--feature-gates=CompositePodGroup=true";
     let mut refused = plane.spawn(plane.berth_command(&[&kubeconfig, gate]));
     assert_eq!(refused.exit().code(), Some(1));
-    assert!(refused.log().contains("does not implement WorkloadAwarePreemption=true"));
+    assert!(refused.log().contains("does not implement CompositePodGroup=true"));
 }

@@ -144,9 +144,9 @@ fn a_second_scheduler_has_a_lease_of_its_own() {
 #[test]
 fn accepts_every_flag_that_kube_scheduler_lists() {
     let home = tempfile::tempdir().unwrap();
-    let help = |program| succeed(crate::support::process::isolated(program, home.path()).arg("--help"));
-    let (ours, theirs) =
-        (help(BERTH.into()), help(crate::support::process::binaries("1.34.3").join("kube-scheduler")));
+    let help = |program, flag| succeed(crate::support::process::isolated(program, home.path()).arg(flag));
+    let ours = help(BERTH.into(), "--help-all");
+    let theirs = help(crate::support::process::binaries("1.34.3").join("kube-scheduler"), "--help");
     let flags: Vec<_> = theirs
         .lines()
         .filter_map(|line| line.get(6..)?.split([' ', '[']).next())
