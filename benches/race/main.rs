@@ -20,6 +20,8 @@ use support::process::cap_memory;
 use support::{pause, size};
 
 const REPLICAS: usize = 50;
+/// kube-scheduler takes long enough over this many pods for one lap to even itself out.
+const UPSTREAM_BACKLOG: usize = 3000;
 
 fn show(workload: &str, runner: Runner, lap: &Lap, ceiling: &Lap, upstream: Option<&Lap>) {
     let ratio = |of: fn(&Lap) -> f64| {
@@ -115,8 +117,7 @@ fn backlogs(plane: &Plane, nodes: usize, backlog: usize, rounds: usize) {
         runners.extend(baseline());
         beside(touch, || {
             let laps = medians(plane, &runners, rounds, &pods, nodes);
-            // Its lap is long enough to even itself out.
-            let upstream = lap(plane, Runner::Upstream, &pods, nodes);
+            let upstream = lap(plane, Runner::Upstream, &pods[..backlog.min(UPSTREAM_BACKLOG)], nodes);
             show(workload, Runner::Upstream, &upstream, &laps[0], None);
             for (runner, lap) in runners.iter().zip(&laps) {
                 show(workload, *runner, lap, &laps[0], (lap.peak_mib > 0.0).then_some(&upstream));
