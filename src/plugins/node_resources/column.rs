@@ -83,15 +83,17 @@ impl Column {
     /// Notes where the pod now fits, and raises the ceilings. One that is now too high is left for a search to find.
     #[inline(always)]
     fn raise(&mut self, fitting: &mut NodeSet, slots: &[Slot], scores: &WordScores) {
-        for (slot, score) in slots.iter().zip(*scores) {
-            let (word, bit) = (slot / WORD, slot % WORD);
-            let Some(ceiling) = self.word_ceilings.get_mut(word) else { continue };
-            let nodes = fitting.word_mut(word);
-            *nodes = *nodes & !(1 << bit) | u64::from(score != 0) << bit;
-            if score > *ceiling {
-                *ceiling = score;
-                self.block_ceilings[word / BLOCK] = self.block_ceilings[word / BLOCK].max(score);
-            }
+        // In a large cluster nearly every step misses the cache. Short loops that never branch on what they read
+        // let the processor wait for many misses at once.
+        let changes = slots.iter().zip(scores).filter(|(slot, _)| *slot / WORD < self.rows.len());
+        for (slot, score) in changes.clone() {
+            let (nodes, bit) = (fitting.word_mut(slot / WORD), slot % WORD);
+            *nodes = *nodes & !(1 << bit) | u64::from(*score != 0) << bit;
+        }
+        for (slot, score) in changes {
+            let word = slot / WORD;
+            self.word_ceilings[word] = self.word_ceilings[word].max(*score);
+            self.block_ceilings[word / BLOCK] = self.block_ceilings[word / BLOCK].max(*score);
         }
     }
 
