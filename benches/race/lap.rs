@@ -19,7 +19,7 @@ use crate::support::{BERTH, pause};
 pub const EVENTS: &str = "/apis/events.k8s.io/v1/namespaces/default/events";
 pub const BASELINE: &str = "RACE_BASELINE";
 /// The ceiling has as many requests under way as kube-berth has by default.
-const WINDOW: usize = 64;
+const WINDOW: usize = 96;
 const PATIENCE: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -20,7 +20,7 @@ pub struct Flags {
     #[arg(long, value_name = "HOST:PORT")]
     pub metrics_address: Option<String>,
     /// How many bindings may be under way at once
-    #[arg(long, value_name = "COUNT", default_value_t = 64, value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, value_name = "COUNT", default_value_t = 96, value_parser = clap::value_parser!(u16).range(1..))]
     pub bind_window: u16,
     /// Write the configuration, with its defaults, to this file and exit
     #[arg(long, value_name = "FILE")]

@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 /// A pause is this fraction of a write's round trip, so that a fast server is never kept waiting.
-const PAUSES_IN_A_ROUND_TRIP: u32 = 8;
-const LONGEST_PAUSE: Duration = Duration::from_millis(8);
+const PAUSES_IN_A_ROUND_TRIP: u32 = 4;
+const LONGEST_PAUSE: Duration = Duration::from_millis(24);
 
 /// The pauses that the two busy threads owe. Writes set them during a backlog, and each is taken at most once.
 #[derive(Default)]

@@ -158,8 +158,8 @@ impl Writer {
         if self.window.is_busy() {
             tokio::time::sleep(YIELD_TO_BINDS).await;
         } else if self.events.len() > LONG_BACKLOG && self.window.is_idle() {
-            // Half as many are under way as binds would be, so it takes twice the pause to gather a batch.
-            self.pace.note_backlog(start.elapsed() * 2);
+            // A third as many are under way as binds would be, so it takes three times the pause to gather a batch.
+            self.pace.note_backlog(start.elapsed() * 3);
         }
     }
 
