@@ -81,6 +81,8 @@ enum Command {
     Check(questions::Check),
     /// Count how many more replicas of a workload fit
     Capacity(questions::Capacity),
+    /// Show the tree of queues, with what each is owed, uses, borrows and waits for
+    Queues(questions::Queues),
     /// Watch another scheduler, and report whether kube-berth would have decided the same. It writes nothing
     Shadow(Box<shadow::Flags>),
     /// Write all that these commands read as one List, without secrets
@@ -215,6 +217,7 @@ pub fn main() -> ExitCode {
         Some(Command::Explain(question)) => question.run(&common, persona).map(done),
         Some(Command::Simulate(question)) => question.run(&common, persona),
         Some(Command::Capacity(question)) => question.run(&common, persona).map(done),
+        Some(Command::Queues(question)) => question.run(&common, persona).map(done),
         Some(Command::Check(question)) => question.run(&common, persona),
         Some(Command::Shadow(flags)) => flags.run(&common, persona),
         Some(Command::Snapshot(question)) => question.run(&common).map(done),

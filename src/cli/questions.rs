@@ -10,7 +10,7 @@ use super::output::{Format, Output, PageOutput};
 use super::sources::{Gathered, Inputs, read_files, with_progress};
 use super::{Common, Persona, html, print, render};
 use crate::simulate::check::{Change, Loss};
-use crate::simulate::{self, Comparison, Inventory, NodeChoice, WhatIf};
+use crate::simulate::{self, Comparison, Inventory, NodeChoice, QueueEdit, WhatIf};
 
 #[derive(Args)]
 #[command(next_help_heading = "What if (NODES is a name or a label selector; each may be repeated)")]
@@ -42,6 +42,9 @@ struct Changes {
     /// Set a workload's replicas
     #[arg(long, value_name = "WORKLOAD=REPLICAS", value_parser = WhatIf::scale)]
     scale: Vec<WhatIf>,
+    /// Change a queue, as in research:weight=3 or research:capability.nvidia.com/gpu=16
+    #[arg(long, value_name = "NAME:FIELD=VALUE")]
+    queue: Vec<QueueEdit>,
 }
 
 impl Changes {
@@ -52,8 +55,20 @@ impl Changes {
         };
         let (uncordon, cordon) = (each(self.uncordon, WhatIf::Uncordon), each(self.cordon, WhatIf::Cordon));
         let (drain, fail) = (each(self.drain, WhatIf::Drain), each(self.fail, WhatIf::Fail));
-        [self.add_nodes, self.label, self.untaint, uncordon, self.taint, cordon, drain, fail, self.scale]
-            .concat()
+        let queues = self.queue.into_iter().map(WhatIf::Queue).collect();
+        [
+            queues,
+            self.add_nodes,
+            self.label,
+            self.untaint,
+            uncordon,
+            self.taint,
+            cordon,
+            drain,
+            fail,
+            self.scale,
+        ]
+        .concat()
     }
 }
 
@@ -103,6 +118,19 @@ pub struct Capacity {
     /// Stop counting here
     #[arg(long, value_name = "COUNT", default_value_t = 1_000_000)]
     max: usize,
+    #[command(flatten)]
+    inputs: Inputs,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    changes: Changes,
+}
+
+#[derive(Args)]
+#[command(before_help = "Examples:
+  kube-berth queues                           Each queue's share, use, borrowing and waiting work
+  kube-berth queues --queue vision:weight=3   The same, once a change has taken effect")]
+pub struct Queues {
     #[command(flatten)]
     inputs: Inputs,
     #[command(flatten)]
@@ -249,5 +277,12 @@ impl Capacity {
             simulate::capacity(cluster, &changes, self.workload.as_deref(), &last_file, self.max, progress)
         })?;
         self.output.print(&capacity, render::capacity)
+    }
+}
+
+impl Queues {
+    pub(super) fn run(self, common: &Common, persona: Persona) -> Result<()> {
+        let report = self.inputs.gather(common, persona)?.cluster.queues(&self.changes.in_order())?;
+        self.output.print(&report, render::queues)
     }
 }

@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 use super::readiness::Readiness;
 use super::{Fence, ReleaseFollower, Writer};
 use crate::engine::{Action, Engine, Outcome};
-use crate::model::{Change, Kind, Release, Visibility};
+use crate::model::{Change, Kind, Release, Set, Visibility};
 use crate::state::State;
 use crate::telemetry::{Health, Metrics, Thread};
 
@@ -19,6 +19,8 @@ const PUBLISH_INTERVAL: Duration = Duration::from_secs(1);
 const GAUGE_INTERVAL: Duration = Duration::from_millis(100);
 /// A flood of changes must not stop pods being scheduled.
 const INPUTS_PER_TURN: usize = 256;
+/// The most problems with queues that are logged at one time. `kube-berth queues` lists them all.
+const MAX_PROBLEMS_LOGGED: usize = 20;
 
 /// The time since the process started.
 pub fn clock() -> Duration {
@@ -61,6 +63,9 @@ struct Flow {
     is_draining: bool,
     gauges_due: Duration,
     snapshot_due: Duration,
+    queues_due: Duration,
+    /// What was wrong with the queues when they were last looked at, all of which has been logged.
+    queue_problems: Set<String>,
 }
 
 impl Driver {
@@ -71,6 +76,8 @@ impl Driver {
             is_draining: false,
             gauges_due: Duration::ZERO,
             snapshot_due: Duration::ZERO,
+            queues_due: Duration::ZERO,
+            queue_problems: Set::default(),
         };
         let mut inputs = Vec::new();
         loop {
@@ -89,6 +96,7 @@ impl Driver {
             self.writer.window.note_demand(may_schedule && self.engine.queue().has_work());
             let now = clock();
             self.publish(&mut flow, now);
+            self.publish_queues(&mut flow, now);
             if has_more && self.inputs.is_empty() {
                 continue;
             }
@@ -130,6 +138,23 @@ impl Driver {
             flow.snapshot_due = now + PUBLISH_INTERVAL;
             snapshots.store(Arc::new(self.engine.state().clone()));
         }
+    }
+
+    /// Refreshes the metrics of the teams' queues, and logs each new problem with them once.
+    fn publish_queues(&mut self, flow: &mut Flow, now: Duration) {
+        // Before the watches are in sync, queues seem to be missing and guarantees to exceed the cluster.
+        if now < flow.queues_due || flow.readiness != Readiness::InSync {
+            return;
+        }
+        flow.queues_due = now + PUBLISH_INTERVAL;
+        let report = self.engine.queue_report(now);
+        let queues = report.iter().flat_map(|report| &report.queues);
+        let problems: Set<_> = queues.flat_map(|queue| queue.problems.iter().cloned()).collect();
+        for problem in problems.difference(&flow.queue_problems).take(MAX_PROBLEMS_LOGGED) {
+            tracing::warn!(problem, "a queue needs attention");
+        }
+        flow.queue_problems = problems;
+        self.metrics.set_queues(report);
     }
 
     fn take(&mut self, input: Input, flow: &mut Flow) -> Result<()> {

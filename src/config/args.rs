@@ -14,7 +14,7 @@ use crate::plugins::{
 /// Checks one plugin's `args`, and stores them. Given an empty map, it stores the defaults.
 type Reader = fn(&Value, &mut PluginArgs) -> Result<(), ConfigError>;
 
-const READERS: [(Plugin, Reader); 9] = [
+const READERS: [(Plugin, Reader); 10] = [
     (Plugin::Coscheduling, read_coscheduling),
     (Plugin::DefaultPreemption, check_preemption),
     (Plugin::DynamicResources, read_dynamic_resources),
@@ -23,6 +23,7 @@ const READERS: [(Plugin, Reader); 9] = [
     (Plugin::NodeResourcesBalancedAllocation, read_balanced),
     (Plugin::NodeResourcesFit, read_fit),
     (Plugin::PodTopologySpread, read_spread),
+    (Plugin::Queues, read_queues),
     (Plugin::VolumeBinding, read_volume_binding),
 ];
 
@@ -40,6 +41,10 @@ wire! {
     Coscheduling {
         topology_levels: Vec<Str>, permit_waiting_time_seconds: Option<u32>, pod_group_backoff_seconds: Option<u32>,
         pod_group_reject_percentage: Option<u32>
+    }
+    Queues {
+        use_default_queue: bool, min_runtime: Option<GoDuration>, hold_after: Option<GoDuration>,
+        hold_timeout: Option<GoDuration>
     }
     Preemption { min_candidate_nodes_percentage: Option<i32>, min_candidate_nodes_absolute: Option<i32> }
     PodAffinity { hard_pod_affinity_weight: Option<i32>, ignore_preferred_terms_of_existing_pods: bool }
@@ -123,6 +128,16 @@ fn read_coscheduling(given: &Value, args: &mut PluginArgs) -> Result<(), ConfigE
     }
     args.gangs.topology_levels = levels;
     Ok(())
+}
+
+fn read_queues(given: &Value, args: &mut PluginArgs) -> Result<(), ConfigError> {
+    let wire: Queues = strict::decode(given)?;
+    let timeout = wire.hold_timeout.unwrap_or(GoDuration::seconds(1800));
+    args.queues.uses_default_queue = wire.use_default_queue;
+    args.queues.min_runtime = wire.min_runtime.unwrap_or(GoDuration::seconds(30)).0;
+    args.queues.hold_after = wire.hold_after.unwrap_or(GoDuration::seconds(60)).0;
+    args.queues.hold_timeout = timeout.0;
+    require(timeout >= GoDuration::seconds(1), "holdTimeout", "must be at least 1s")
 }
 
 fn read_dynamic_resources(given: &Value, args: &mut PluginArgs) -> Result<(), ConfigError> {

@@ -102,6 +102,7 @@ pub(super) fn resolve(spec: &ProfileSpec, document: &Document) -> Result<Profile
     require((0..=100).contains(&percentage), "percentageOfNodesToScore", "must be from 0 to 100")?;
     let mut args = args::resolve(&spec.plugin_config, &document.extenders)?;
     args.gangs.is_disabled = is_disabled(&spec.plugins.multi_point, Plugin::Coscheduling);
+    args.queues.is_disabled = is_disabled(&spec.plugins.multi_point, Plugin::Queues);
     let mut profile = Profile::new(name, args, percentage as usize);
     let everywhere = multi_point(&spec.plugins.multi_point)?;
     for (point, field, own_spec) in points(&spec.plugins) {

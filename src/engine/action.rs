@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Answer, DeviceWait, PodStatus, Question};
-use crate::model::{DeviceClaim, GroupStatus, Object, Pod, PodGroup, Str};
+use crate::model::{DeviceClaim, GroupStatus, Object, Pod, PodGroup, QueueStatus, Str, TeamQueue};
 use crate::plugins::dynamic_resources::DevicePlan;
 use crate::plugins::volume_binding::VolumePlan;
 
@@ -57,6 +57,8 @@ pub enum Action {
     Ungrouped { pod: Arc<Pod>, profile: usize, message: String },
     /// Write the group's status. It replaces any earlier one for the same group.
     SetGroupStatus { group: Arc<PodGroup>, status: GroupStatus },
+    /// Write the queue's status. It replaces any earlier one for the same queue.
+    SetQueueStatus { queue: Arc<TeamQueue>, status: QueueStatus },
     /// Delete the victims, and report `Evicted` when every call has ended.
     Evict { preemptor: Arc<Pod>, profile: usize, node: Str, victims: Vec<Arc<Pod>> },
     /// These victims are terminating already, so there is nothing to write. A simulation can let them go at once.

@@ -18,6 +18,9 @@ impl Engine {
     /// binding, or an urgent pod will have to wait behind thousands that are already assumed.
     pub fn schedule_next(&mut self, now: Duration) -> Option<Attempt> {
         self.has_started = true;
+        if self.shares.is_some() {
+            self.call_next_in_line(now);
+        }
         self.review_gangs(now);
         let (pod, profile) = self.queue.pop(now)?;
         if let Some(placement) = self.queue.take_cleared(&pod.key) {
@@ -75,6 +78,11 @@ impl Engine {
                 Turn::Alone(nodes) => within = nodes,
                 Turn::Taken(attempt) => return attempt,
             }
+        }
+        if pod.queue.is_some()
+            && let Some(attempt) = self.take_turn_in_queue(pod, profile, within.as_ref(), now)
+        {
+            return attempt;
         }
         let Some(entry) = self.queue.get(&pod.key) else { return attempt };
         let case = Case {
@@ -134,7 +142,9 @@ impl Engine {
         transaction.commit()
     }
 
-    fn reject(&mut self, pod: &Arc<Pod>, diagnosis: Diagnosis, now: Duration) -> Result<(), String> {
+    fn reject(&mut self, pod: &Arc<Pod>, mut diagnosis: Diagnosis, now: Duration) -> Result<(), String> {
+        let limit =
+            if pod.queue.is_some() { self.note_refusal_in_queue(pod, &mut diagnosis, now) } else { None };
         // If the write fails, nothing changes that would wake the pod to ask again.
         let awaits_write = diagnosis.deallocation.is_some();
         if let Some(claim) = diagnosis.deallocation {
@@ -150,7 +160,10 @@ impl Engine {
         if !diagnosis.keeps_nomination || self.always_clears_nomination(pod) {
             self.nominate(pod, None, now);
         }
-        self.record_rejection(pod, why, now);
+        match limit {
+            None => self.record_rejection(pod, why, now),
+            Some(complaint) => self.record_limit(pod, why.by, &complaint, now),
+        }
         if diagnosis.is_cut_short || is_stale || awaits_write {
             // No change need come to wake the pod, and trying it again at once could spin.
             self.queue.park_for_backoff(&pod.key);
@@ -187,9 +200,12 @@ impl Engine {
 
     /// Changes the pod's nomination, and wakes the pods that could use the room that it held before.
     pub(super) fn nominate(&mut self, pod: &Arc<Pod>, node: Option<&Str>, now: Duration) {
-        if let Some(old) = self.state.nominate(pod, node)
-            && Some(&old) != node
-        {
+        let old = self.state.nominate(pod, node);
+        if old.as_ref() == node {
+            return;
+        }
+        self.recount(pod, now);
+        if let Some(old) = old {
             self.wake_for_room(&old, pod, now);
         }
     }

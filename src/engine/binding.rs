@@ -73,6 +73,7 @@ impl Engine {
         let Some(slot) = record.slot else { return };
         let node = self.state.nodes.name(slot).clone();
         self.state.set_pod(&record.pod, None);
+        self.recount(&record.pod, now);
         self.wake_for_room(&node, &record.pod, now);
         self.fail_with_error(&record.pod, cause, now);
         self.note_room_for_gangs(now);

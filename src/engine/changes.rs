@@ -42,6 +42,7 @@ impl Engine {
         if old != new {
             let slot = self.state.set_node(name, new.clone());
             self.recall_misfits(slot);
+            self.follow_node_for_queues(old.as_deref(), new.as_deref());
             self.wake_for_node(name, old.as_deref(), new.as_deref(), now);
             self.preparations.check_soon(now);
             self.note_room_for_gangs(now);
@@ -52,6 +53,9 @@ impl Engine {
     pub(super) fn set_object(&mut self, kind: Kind, key: Key, object: Option<Object>, now: Duration) {
         if kind.is_for_gangs() {
             return self.set_gang_object(kind, key, object, now);
+        }
+        if kind == Kind::Queue {
+            return self.set_queue_object(key, object, now);
         }
         let may_free = self.may_free_supplies(kind, &key, object.as_ref());
         let audience = if may_free { Audience::Everyone } else { Audience::UsersOfClaim };
@@ -65,9 +69,11 @@ impl Engine {
         if kind == Kind::PodDisruptionBudget && self.sways_victims(&key, object.as_ref()) {
             self.judge.rankings.clear();
         }
+        let former_queue = self.queue_of_namespace(kind, &key);
         if !self.state.set_object(kind, key.clone(), object) {
             return;
         }
+        self.follow_object_for_queues(kind, &key, former_queue, now);
         match kind {
             Kind::PodDisruptionBudget => self.state.evictions.budget_changed(&key),
             Kind::PersistentVolume | Kind::PersistentVolumeClaim => self.preparations.check_soon(now),

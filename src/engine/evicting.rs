@@ -43,6 +43,7 @@ impl Engine {
         } else {
             for victim in &victims {
                 self.state.order_eviction(victim, now);
+                self.recount(victim, now);
             }
             self.queue.move_to(&pod.key, Stage::Evicting, ATTEMPT_FAILED);
             self.actions.push(Action::Evict {
@@ -112,10 +113,12 @@ impl Engine {
         }
         for victim in victims {
             self.state.cancel_eviction(victim);
+            self.recount(victim, now);
         }
         let policy = self.judge.options.eviction_policy;
         self.queue.wake(PluginSet::ALL, "ForceActivate", now, |pod, _, _| {
-            victims.iter().any(|victim| policy.may_evict(pod, victim))
+            let may_reclaim = |victim: &Pod| pod.queue.is_some() && victim.queue.is_some();
+            victims.iter().any(|victim| policy.may_evict(pod, victim) || may_reclaim(victim))
         });
     }
 }

@@ -18,7 +18,7 @@ impl Engine {
         let is_news = |kind: &Kind| {
             let visibility = features.visibility(*kind);
             !kind.is_required()
-                && !kind.is_for_gangs()
+                && !kind.is_for_batch()
                 && visibility != old.visibility(*kind)
                 && visibility != Visibility::Interrupted
         };

@@ -10,7 +10,8 @@
 //! 4. `preparing` and `binding`, or `evicting`: the [`Outcome`]s of those actions come back.
 //! 5. `changes` and `wake`: a pod that fitted nowhere is tried again when something changes that could help it.
 //!
-//! If the pod belongs to a `gang`, its turn is used to plan for all of the members at once.
+//! If the pod belongs to a `gang`, its turn is used to plan for all of the members at once. If it belongs to a team's
+//! queue, `shares` decides when that turn comes, and what the pod may take.
 
 mod action;
 mod advice;
@@ -34,6 +35,7 @@ mod queue;
 mod rejection;
 mod relist;
 mod select;
+mod shares;
 mod status;
 mod transaction;
 mod wake;
@@ -52,17 +54,20 @@ pub use options::Options;
 pub use preemption::Candidate;
 pub use queue::{CALLS_PER_EXTENDER, Queue, QueueName};
 pub use select::{Ranked, rank};
+pub use shares::{Holding, Outlook, Prospect, QueueFigures, QueueReport, ResourceFigures, format_units};
 pub use status::PodStatus;
 pub use transaction::{CommitError, Savepoint, Transaction};
 
 use crate::config::Config;
 use crate::model::{Key, Pod};
+use crate::plugins::eviction_policy::EvictionPolicy;
 use crate::plugins::{Filters, Sieve, Timing};
 use crate::state::{MultiMap, State};
 use gang::Gangs;
 use judge::{Case, Counsel, Judge, MAX_SLICES};
 use preparing::Preparations;
 use relist::Unseen;
+use shares::Shares;
 
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -77,6 +82,8 @@ pub struct Engine {
     judge: Judge,
     preparations: Preparations,
     gangs: Gangs,
+    /// Absent unless the cluster has a Queue object and some profile has queues.
+    shares: Option<Box<Shares>>,
     unseen: Unseen,
     /// The pending pods that name each ResourceClaim.
     claim_users: MultiMap<Key, Key>,
@@ -98,6 +105,7 @@ impl Engine {
             judge: Judge::new(config, options),
             preparations: Preparations::default(),
             gangs: Gangs::default(),
+            shares: None,
             unseen: Unseen::default(),
             claim_users: MultiMap::default(),
             placements: 0,
@@ -112,6 +120,7 @@ impl Engine {
     pub fn fork(&self) -> Self {
         Self {
             state: self.state.clone(),
+            shares: self.shares.as_ref().map(|shares| shares.blank_copy()),
             ..Self::new(Arc::clone(&self.judge.config), self.judge.options.clone())
         }
     }
@@ -131,6 +140,11 @@ impl Engine {
 
     pub fn config(&self) -> &Config {
         &self.judge.config
+    }
+
+    /// Who may evict whom by priority. It changes when the first Queue comes, and when the last one goes.
+    pub(crate) fn eviction_policy(&self) -> &'static dyn EvictionPolicy {
+        self.judge.options.eviction_policy
     }
 
     /// The actions decided since the last call, in order.
@@ -178,6 +192,7 @@ impl Engine {
     /// Does what has fallen due. Call it at least as often as [`next_deadline`](Self::next_deadline) asks.
     pub fn tick(&mut self, now: Duration) {
         self.queue.tick(now);
+        self.review_shares(now);
         self.fire_gang_timers(now);
         if self.preparations.next_check.is_some_and(|due| due <= now) {
             self.check_awaited(now);
@@ -204,8 +219,9 @@ impl Engine {
 
     /// When [`tick`](Self::tick) next has something to do.
     pub fn next_deadline(&self) -> Duration {
+        let shares = self.shares.as_ref().and_then(|shares| shares.next_deadline());
         let deadlines =
-            [self.queue.next_deadline(), self.preparations.next_check, self.gangs.next_deadline()];
+            [self.queue.next_deadline(), self.preparations.next_check, self.gangs.next_deadline(), shares];
         deadlines.into_iter().flatten().fold(self.next_upkeep, Duration::min)
     }
 

@@ -56,6 +56,7 @@ impl Engine {
 
     pub(super) fn upsert_pod(&mut self, pod: Arc<Pod>, now: Duration) {
         let pod = self.admit_member(pod);
+        let pod = self.assign_queue(pod);
         let mut life = self.life_of(&pod.key);
         match life.pod() {
             Some(old) if *old == pod => return,
@@ -98,6 +99,7 @@ impl Engine {
         if former.is_some() || pod.gang.is_some() {
             self.follow_member(former.as_deref(), was_placed, &pod, now);
         }
+        self.recount(&pod, now);
     }
 
     pub(super) fn remove_pod(&mut self, key: &Key, now: Duration) {
@@ -109,6 +111,7 @@ impl Engine {
         self.queue.remove(key);
         self.unindex_claims(pod);
         self.nominate(pod, None, now);
+        self.recount(pod, now);
         match &life {
             Life::Unknown | Life::Pending(_) => {}
             Life::Bound(_, node) => self.wake_for_room(node, pod, now),

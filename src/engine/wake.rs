@@ -26,6 +26,7 @@ fn cause_of(kind: Kind) -> &'static str {
         Kind::ResourceSlice => "ResourceSliceUpdate",
         Kind::ResourceClaim => "ResourceClaimUpdate",
         Kind::PodGroup | Kind::CoschedulingPodGroup | Kind::VolcanoPodGroup => "PodGroupUpdate",
+        Kind::Queue => super::shares::QUEUE_CHANGED,
         Kind::PriorityClass | Kind::FinishedPod => "PodGroupUpdate",
     }
 }

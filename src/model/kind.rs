@@ -76,6 +76,7 @@ kinds! {
         ["scheduling.k8s.io/v1beta1", "scheduling.k8s.io/v1alpha3", "scheduling.k8s.io/v1alpha2"],
     CoschedulingPodGroup "podgroups" Namespaced Optional ["scheduling.x-k8s.io/v1alpha1"],
     VolcanoPodGroup "podgroups" Namespaced Optional ["scheduling.volcano.sh/v1beta1"],
+    Queue "queues" Cluster Optional ["scheduling.volcano.sh/v1beta1"],
     // The watch of `Pod` leaves finished pods out. They have one of their own, which starts with the first gang.
     FinishedPod "pods" Namespaced Optional ["v1"],
 }
@@ -102,6 +103,7 @@ impl Kind {
             Self::PodGroup => "podgroups.scheduling.k8s.io",
             Self::CoschedulingPodGroup => "podgroups.scheduling.x-k8s.io",
             Self::VolcanoPodGroup => "podgroups.scheduling.volcano.sh",
+            Self::Queue => "queues.scheduling.volcano.sh",
             Self::FinishedPod => "finishedpods",
             _ => self.plural(),
         }
@@ -125,6 +127,11 @@ impl Kind {
     /// Whether it is read only for the sake of gangs.
     pub(crate) fn is_for_gangs(self) -> bool {
         matches!(self, Self::PriorityClass | Self::FinishedPod) || super::GangForm::of(self).is_some()
+    }
+
+    /// Whether it is read only for the sake of gangs or queues, so that nothing is amiss in a cluster that lacks it.
+    pub(crate) fn is_for_batch(self) -> bool {
+        self == Self::Queue || self.is_for_gangs()
     }
 
     pub fn is_namespaced(self) -> bool {

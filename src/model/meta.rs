@@ -73,7 +73,10 @@ pub struct Annotations {
     /// Names a pod's Volcano PodGroup.
     #[serde(rename = "scheduling.k8s.io/group-name")]
     pub group_name: Option<Str>,
-    /// A pod's role in that group.
+    /// Names the queue of a pod, or of every pod in a namespace.
+    #[serde(rename = "scheduling.volcano.sh/queue-name")]
+    queue_name: Option<Str>,
+    /// A pod's role in its group.
     #[serde(rename = "volcano.sh/task-spec")]
     pub task: Option<Str>,
     #[serde(rename = "kueue.x-k8s.io/podset-required-topology")]
@@ -83,6 +86,12 @@ pub struct Annotations {
     /// Set by Kueue on the pods that it has admitted.
     #[serde(rename = "kueue.x-k8s.io/workload")]
     pub kueue_workload: Option<Str>,
+}
+
+impl Annotations {
+    pub(super) fn queue(&self) -> Option<Str> {
+        self.queue_name.clone().filter(|name| !name.is_empty())
+    }
 }
 
 /// An entry of `ownerReferences`.
@@ -99,6 +108,12 @@ pub struct Owner {
 impl Meta {
     pub fn key(&self) -> Key {
         Key { namespace: self.namespace.clone(), name: self.name.clone() }
+    }
+
+    /// Its `creationTimestamp` in Unix seconds. An object that has none counts as the newest.
+    pub(super) fn created(&self) -> i64 {
+        let time = self.creation_timestamp.as_ref().and_then(|text| text.parse::<jiff::Timestamp>().ok());
+        time.map_or(i64::MAX, |time| time.as_second())
     }
 
     /// The one owner that manages the object, such as a pod's ReplicaSet.

@@ -9,7 +9,8 @@
 //! - **Choosing pods.** An [`AffinityTerm`] and a [`SpreadConstraint`] each count the pods of a [`PodQuery`].
 //! - **Things that pods claim.** A [`VolumeClaim`] needs a [`Volume`], and a [`DeviceClaim`] needs devices
 //!   from a [`DeviceSlice`].
-//! - **Gangs.** A pod's [`Membership`] names a gang, and a [`PodGroup`] says what that needs.
+//! - **Batch work.** A pod's [`Membership`] names a gang, and a [`PodGroup`] says what that needs. A [`TeamQueue`]
+//!   says what share of the cluster a team is owed.
 //! - **The cluster itself.** [`Features`] says what its release and its gates offer.
 //!
 //! Most types are read in two steps. A private struct, often with a name that ends in `Wire`, mirrors the
@@ -40,6 +41,7 @@ mod pod_terms;
 mod pod_volume;
 mod pod_wire;
 mod quantity;
+mod queue;
 mod resize;
 mod resources;
 mod storage;
@@ -67,6 +69,7 @@ pub use pod::*;
 pub use pod_terms::*;
 pub use pod_volume::*;
 pub use quantity::Quantity;
+pub use queue::{BatchTerms, DEFAULT_QUEUE, QueueSpec, QueueStatus, ROOT_QUEUE, TeamQueue};
 pub use resize::Resize;
 pub use resources::*;
 pub use storage::*;

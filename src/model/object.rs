@@ -10,7 +10,7 @@ use super::workload::Selecting;
 use super::{
     Budget, CsiDriver, CsiNode, DeviceClaim, DeviceClass, DeviceSlice, DeviceTaintRule, Envelope,
     FinishedPod, GangForm, Grouping, Key, Kind, Labels, Namespace, Node, Pod, PodGroup, PriorityClass,
-    Selector, Set, StorageCapacity, StorageClass, Volume, VolumeAttachment, VolumeClaim,
+    Selector, Set, StorageCapacity, StorageClass, TeamQueue, Volume, VolumeAttachment, VolumeClaim,
 };
 
 /// A decoded object of any kind that the scheduler watches. Cloning one copies only a pointer.
@@ -34,6 +34,7 @@ pub enum Object {
     DeviceTaintRule(Arc<DeviceTaintRule>),
     PriorityClass(Arc<PriorityClass>),
     PodGroup(Kind, Arc<PodGroup>),
+    Queue(Arc<TeamQueue>),
     FinishedPod(Arc<FinishedPod>),
 }
 
@@ -79,6 +80,7 @@ impl Object {
             Kind::PodGroup => group(GangForm::Upstream, Deserialize::deserialize(input)?),
             Kind::CoschedulingPodGroup => group(GangForm::Coscheduling, Deserialize::deserialize(input)?),
             Kind::VolcanoPodGroup => group(GangForm::Volcano, Deserialize::deserialize(input)?),
+            Kind::Queue => Self::Queue(Deserialize::deserialize(input)?),
             Kind::FinishedPod => Self::FinishedPod(Deserialize::deserialize(input)?),
         })
     }
@@ -142,6 +144,7 @@ impl Object {
             Self::DeviceClaim(claim) => (Kind::ResourceClaim, claim.key.clone()),
             Self::PriorityClass(class) => global(Kind::PriorityClass, &class.name),
             Self::PodGroup(kind, group) => (*kind, group.id.key.clone()),
+            Self::Queue(queue) => global(Kind::Queue, &queue.name),
             Self::FinishedPod(pod) => (Kind::FinishedPod, pod.key.clone()),
         }
     }

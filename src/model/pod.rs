@@ -8,9 +8,9 @@ use serde::Deserialize;
 
 use super::pod_wire::PodWire;
 use super::{
-    Demand, Disk, ExtendedRequests, Features, GangId, Interned, Key, Labels, Membership, NodeAffinity,
-    NodeFeatures, Owner, PodAffinity, PodVolume, Resize, Resources, SpreadConstraint, Str, Toleration,
-    internable,
+    BatchTerms, Demand, Disk, ExtendedRequests, Features, GangId, Interned, Key, Labels, Membership,
+    NodeAffinity, NodeFeatures, Owner, PodAffinity, PodVolume, Resize, Resources, SpreadConstraint, Str,
+    Toleration, internable,
 };
 
 /// The `schedulerName` of a pod that names none.
@@ -35,6 +35,9 @@ pub struct Pod {
     /// Inside the engine, a member of a gang has the gang's priority.
     pub priority: i32,
     pub gang: Option<Interned<Membership>>,
+    pub batch: Option<Interned<BatchTerms>>,
+    /// The queue that it is charged to. The engine fills this in, from its PodGroup, its annotation or its namespace.
+    pub queue: Option<Interned<Str>>,
     /// Unix seconds. A pod that has not started counts as the newest.
     pub start_time: i64,
     /// Its `preemptionPolicy` is `Never`.
@@ -78,6 +81,8 @@ internable!(Owner, Vec<HostPort>, Vec<Str>);
 pub struct PendingStatus {
     pub resource_version: Str,
     pub generation: i64,
+    /// When the pod was created, in Unix seconds. It gives the order within a queue.
+    pub created: i64,
     /// The names of its `schedulingGates`. It is not scheduled until all are removed.
     pub gates: Vec<Str>,
     /// Its `status.nominatedNodeName`: the node on which preemption is making room for it.
@@ -191,6 +196,7 @@ impl Pod {
             && self.device_claims == other.device_claims
             && self.extended_requests == other.extended_requests
             && self.controller == other.controller
+            && self.queue == other.queue
             && (self.priority, self.is_terminating) == (other.priority, other.is_terminating)
     }
 

@@ -9,9 +9,10 @@ use super::gang::SchedulingGroup;
 use super::pod_terms::AffinityWire;
 use super::pod_volume::VolumeWire;
 use super::{
-    Condition, DEFAULT_SCHEDULER, Envelope, ExtendedRequests, HostPort, Interned, Labels, Map, Membership,
-    NodeAffinity, NodeFeature, NodeFeatures, Operator, PendingStatus, Pod, PodAffinity, PodDeviceClaim,
-    PodVolume, QuantityMap, Selector, Set, SpreadSpec, Str, TermKind, Toleration, TolerationOperator,
+    BatchTerms, Condition, DEFAULT_SCHEDULER, Envelope, ExtendedRequests, HostPort, Interned, Labels, Map,
+    Membership, NodeAffinity, NodeFeature, NodeFeatures, Operator, PendingStatus, Pod, PodAffinity,
+    PodDeviceClaim, PodVolume, QuantityMap, Selector, Set, SpreadSpec, Str, TermKind, Toleration,
+    TolerationOperator,
 };
 
 pub(super) type PodWire = Envelope<Spec, Status>;
@@ -28,6 +29,7 @@ pub struct Spec {
     scheduler_name: Str,
     priority: i32,
     preemption_policy: Str,
+    active_deadline_seconds: Option<i64>,
     node_selector: Labels,
     affinity: Affinity,
     tolerations: Vec<Toleration>,
@@ -219,6 +221,7 @@ impl From<PodWire> for Pod {
         let group = spec.scheduling_group.as_ref();
         let membership =
             Membership::read(&metadata, group, &spec.node_selector, spec.priority, &status.phase);
+        let created = if spec.node_name.is_empty() { metadata.created() } else { 0 };
         let mut pod = Self {
             key: metadata.key(),
             controller: metadata.controller().cloned().map(Interned::new),
@@ -226,6 +229,8 @@ impl From<PodWire> for Pod {
             node_name: non_empty(&spec.node_name),
             priority: spec.priority,
             gang: membership.map(Interned::new),
+            batch: BatchTerms::read(&metadata, spec.active_deadline_seconds),
+            queue: None,
             start_time: status.start_time.map_or(i64::MAX, |time| time.as_second()),
             never_preempts: spec.preemption_policy == "Never",
             is_terminating: metadata.deletion_timestamp.is_some(),
@@ -255,6 +260,7 @@ impl From<PodWire> for Pod {
             pod.pending = Some(Box::new(PendingStatus {
                 resource_version: metadata.resource_version,
                 generation: metadata.generation,
+                created,
                 gates: spec.scheduling_gates.into_iter().map(|gate| gate.name).collect(),
                 nominated_node: non_empty(&status.nominated_node_name),
                 condition: status.condition("PodScheduled").cloned(),

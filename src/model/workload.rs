@@ -13,11 +13,14 @@ use super::{Envelope, Key, Labels, Pod, Selector, Str};
 pub struct Namespace {
     pub name: Str,
     pub labels: Labels,
+    /// The queue of those of its pods that name none.
+    pub queue: Option<Str>,
 }
 
 impl From<Envelope<IgnoredAny>> for Namespace {
     fn from(wire: Envelope<IgnoredAny>) -> Self {
-        Self { name: wire.metadata.name, labels: wire.metadata.labels }
+        let queue = wire.metadata.annotations.queue();
+        Self { name: wire.metadata.name, labels: wire.metadata.labels, queue }
     }
 }
 

@@ -49,6 +49,7 @@ plugins! {
     NodeDeclaredFeatures => node_declared_features::PLUGIN,
     Coscheduling => coscheduling::PLUGIN,
     GangScheduling => coscheduling::GANG_SCHEDULING,
+    Queues => queues::PLUGIN,
     Fragmentation => fragmentation::PLUGIN,
     Extender => extender::PLUGIN,
     // The example of docs/extending.md.

@@ -135,7 +135,12 @@ impl Capacity {
             }
             Some(_) => self.stop_for(cluster.why_not_running(&member)),
             None => {
-                self.reason = Some(cluster.why_not_running(&member).reason);
+                let trouble = cluster.why_not_running(&member);
+                if trouble.reason == Code::Queue {
+                    self.stop_for(trouble);
+                    return false;
+                }
+                self.reason = Some(trouble.reason);
                 self.message = Some(match cluster.engine.preview(&pod) {
                     Verdict::Unschedulable(diagnosis) => diagnosis.filter_message().to_owned(),
                     _ => message.unwrap_or_default(),

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::cluster::RosterId;
+use super::cluster::{NOW, RosterId};
 use super::{Blocked, Cluster, Code, InputError, NodeUse, Progress, Standing, Warning, WhatIf, WorkloadName};
+use crate::engine::QueueReport;
 use crate::model::{Key, Map, Str};
 
 /// Looking for a fix costs as much as an `explain`, so it is done only for the worst few workloads.
@@ -26,6 +27,9 @@ pub struct Report {
     pub returned: Vec<Blocked>,
     pub skipped_nodes: Vec<SkippedNodes>,
     pub nodes: Vec<NodeUse>,
+    /// The queues at the end, if the cluster has any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queues: Option<QueueReport>,
     /// How many objects of each other kind were read and left out.
     pub skipped: BTreeMap<String, usize>,
     /// Those of them that would make pods.
@@ -168,6 +172,7 @@ impl Cluster {
         Ok(Report {
             skipped_nodes: self.skipped_nodes(),
             nodes: self.usage(),
+            queues: self.engine.queue_report(NOW),
             warnings: self.all_warnings(),
             ..report
         })

@@ -66,6 +66,7 @@ codes! {
     JobFailed "job-failed" "The Job fails",
     RolloutStalled "rollout-stalled" "The rollout stalls",
     Quota "quota" "Refused by a quota",
+    Queue "queue" "Held back by a queue",
     CannotCreate "cannot-create" "The pods cannot be created",
     NotReady "not-ready" "Waiting for another pod",
     NoNodes "no-nodes" "There are no nodes",

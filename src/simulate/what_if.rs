@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::cluster::RosterId;
-use super::{Cluster, Doubt, InputError, Origin};
+use super::{Cluster, Doubt, InputError, Origin, QueueEdit};
 use crate::model::{
     CsiNode, Effect, HOSTNAME_LABEL, Interned, Kind, Map, Node, Object, Operator, Requirement, Selector, Set,
     Str, Taint, UNREACHABLE_TAINT, UNSCHEDULABLE_TAINT, ZONE_LABEL, did_you_mean, is_label_key,
@@ -76,6 +76,7 @@ pub enum WhatIf {
     /// Copies of the chosen nodes, taken in turn.
     AddNodes(Option<NodeChoice>, usize),
     Scale(String, usize),
+    Queue(QueueEdit),
 }
 
 fn taint(text: &str) -> Result<Taint, String> {
@@ -352,6 +353,10 @@ impl Cluster {
                 }
                 WhatIf::Scale(reference, replicas) => {
                     self.scale(reference, *replicas)?;
+                    continue;
+                }
+                WhatIf::Queue(edit) => {
+                    self.edit_queue(edit)?;
                     continue;
                 }
                 // Whoever adds nodes to a pool and drains it is replacing the old ones.

@@ -15,6 +15,7 @@ mod objects;
 mod pod_index;
 mod pods;
 mod ports;
+mod queues;
 mod set_sum;
 mod storage;
 mod taints;
@@ -39,6 +40,7 @@ pub use nominations::Nominations;
 pub(crate) use pod_index::{GroupSet, PodIndex};
 pub use pods::{PodRecord, Pods};
 pub use ports::Ports;
+pub use queues::Queues;
 pub(crate) use set_sum::SetSum;
 pub use storage::Storage;
 pub use taints::TaintIndex;
@@ -64,6 +66,7 @@ pub struct State {
     pub storage: Storage,
     pub devices: Devices,
     pub gangs: Gangs,
+    pub queues: Queues,
     pods: Pods,
     placed: usize,
     /// How many placed pods have each priority.

@@ -46,6 +46,7 @@ impl State {
                 let groups = self.gangs.groups().filter(|group| group.id.form.kind() == Some(kind));
                 groups.map(|group| group.id.key.clone()).collect()
             }
+            Kind::Queue => global(self.queues.objects.keys()),
             Kind::FinishedPod => self.gangs.finished_keys().cloned().collect(),
         }
     }
@@ -92,8 +93,12 @@ impl State {
             }
             Kind::FinishedPod => self.gangs.set_finished(key, given!(FinishedPod)),
             Kind::Namespace => {
-                self.matches.set_namespace(key.name, given!(Namespace).map(|n| n.labels.clone()))
+                let namespace = given!(Namespace);
+                let queue = namespace.as_ref().and_then(|namespace| namespace.queue.clone());
+                let has_new_queue = self.queues.of_namespace.set(key.name.clone(), queue.clone()) != queue;
+                self.matches.set_namespace(key.name, namespace.map(|n| n.labels.clone())) || has_new_queue
             }
+            Kind::Queue => store!(self.queues.objects, key.name, Queue),
             Kind::Service | Kind::ReplicationController | Kind::ReplicaSet | Kind::StatefulSet => {
                 let grouping = if let Some(Object::Grouping(_, inner)) = object { Some(inner) } else { None };
                 self.groupings.set(kind, key, grouping)

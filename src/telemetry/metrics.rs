@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use arc_swap::ArcSwapOption;
 use prometheus::core::Collector;
 use prometheus::proto::MetricFamily;
 use prometheus::{
@@ -10,7 +11,9 @@ use prometheus::{
     TextEncoder, exponential_buckets,
 };
 
-use crate::engine::{Attempt, AttemptResult, DeviceWait, Engine, Placement, QueueName, WaitEnding};
+use crate::engine::{
+    Attempt, AttemptResult, DeviceWait, Engine, Placement, QueueName, QueueReport, WaitEnding,
+};
 use crate::model::{Kind, Release, Str, Visibility};
 use crate::plugins::{Plugin, Point, Timing};
 
@@ -59,6 +62,7 @@ pub struct Metrics {
     release: IntGaugeVec,
     unreadable: IntCounterVec,
     log_lines_dropped: IntCounter,
+    queues: ArcSwapOption<QueueReport>,
 }
 
 /// Makes metrics and registers them.
@@ -309,6 +313,7 @@ impl Metrics {
                 "Objects that could not be decoded.",
                 &["resource"],
             )?,
+            queues: ArcSwapOption::empty(),
             registry: b.0,
             profiles,
             attempts_observed: AtomicU64::new(0),
@@ -325,7 +330,15 @@ impl Metrics {
     }
 
     pub(crate) fn gather(&self) -> Vec<MetricFamily> {
-        self.registry.gather()
+        let mut families = self.registry.gather();
+        if let Some(report) = self.queues.load_full() {
+            families.extend(super::queues::families(&report).unwrap_or_default());
+        }
+        families
+    }
+
+    pub(crate) fn set_queues(&self, report: Option<QueueReport>) {
+        self.queues.store(report.map(Into::into));
     }
 
     pub(crate) fn observe_request(&self, method: &str, host: &str, code: &str, elapsed: Duration) {
@@ -357,7 +370,7 @@ impl Metrics {
         // Removal fails only if there was no such series.
         for (absence, reason) in [(Visibility::Unserved, "unserved"), (Visibility::Forbidden, "forbidden")] {
             // Few clusters have any form of PodGroup, and nothing is wrong with the others.
-            if visibility == absence && !(kind.is_for_gangs() && absence == Visibility::Unserved) {
+            if visibility == absence && !(kind.is_for_batch() && absence == Visibility::Unserved) {
                 self.unavailable.with_label_values(&[resource, reason]).set(1);
             } else {
                 let _ = self.unavailable.remove_label_values(&[resource, reason]);

@@ -2,6 +2,7 @@
 
 mod health;
 mod metrics;
+mod queues;
 mod resources;
 mod shadow;
 

@@ -46,3 +46,23 @@ tests:
     alert_rule_test:
       - {eval_time: 35m, alertname: KubeBerthPodsPending, exp_alerts: []}
       - {eval_time: 60m, alertname: KubeBerthPodsPending, exp_alerts: []}
+
+  - name: of two queues whose jobs wait, only the one that is under its share starves
+    interval: 1m
+    input_series:
+      - {series: 'berth_queue_longest_wait_seconds{job="berth", instance="a", queue="poor"}', values: 0+60x90}
+      - {series: 'berth_queue_share{job="berth", instance="a", queue="poor", resource="gpu"}', values: 8x90}
+      - {series: 'berth_queue_used{job="berth", instance="a", queue="poor", resource="gpu"}', values: 2x90}
+      - {series: 'berth_queue_waiting{job="berth", instance="a", queue="poor", resource="gpu"}', values: 6x90}
+      - {series: 'berth_queue_longest_wait_seconds{job="berth", instance="a", queue="rich"}', values: 0+60x90}
+      - {series: 'berth_queue_share{job="berth", instance="a", queue="rich", resource="gpu"}', values: 8x90}
+      - {series: 'berth_queue_used{job="berth", instance="a", queue="rich", resource="gpu"}', values: 14x90}
+      - {series: 'berth_queue_waiting{job="berth", instance="a", queue="rich", resource="gpu"}', values: 6x90}
+    alert_rule_test:
+      - {eval_time: 60m, alertname: KubeBerthQueueStarving, exp_alerts: []}
+      - eval_time: 70m
+        alertname: KubeBerthQueueStarving
+        exp_alerts:
+          - exp_labels: {job: berth, queue: poor, severity: warning}
+            exp_annotations:
+              summary: A job in queue poor has waited for over an hour, and the queue is under its share.

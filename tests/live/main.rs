@@ -23,6 +23,7 @@ mod packaging;
 mod preemption;
 mod proxy;
 mod questions;
+mod queues;
 mod releases;
 mod replacement;
 mod serving;

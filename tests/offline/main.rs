@@ -23,6 +23,7 @@ mod plugins;
 mod priority;
 mod properties;
 mod queue;
+mod queues;
 mod recorded;
 mod restore;
 mod rules;

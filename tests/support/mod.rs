@@ -4,12 +4,14 @@
 pub mod browser;
 pub mod client;
 pub mod devices;
+pub mod farm;
 pub mod gangs;
 pub mod http;
 pub mod objects;
 pub mod packing;
 pub mod plane;
 pub mod process;
+pub mod queues;
 pub mod random;
 
 use std::path::PathBuf;

@@ -17,10 +17,14 @@ gangs:
   answerTo: []
   # The keys of the node labels that describe the network, widest first.
   topologyLevels: []
-  # Minimal PodGroup CRDs, for a cluster that has neither project installed. Uninstalling keeps them.
+  # Minimal CRDs, for a cluster that has neither project installed. Uninstalling keeps them.
   installCRDs:
     coscheduling: false
     volcano: false
+    # Volcano's Queue.
+    queues: false
+# The arguments of the plugin Queues: useDefaultQueue, minRuntime, holdAfter and holdTimeout.
+queues: {}
 extraArgs: []
 # The container's environment, as in a pod's spec. Behind a proxy, set HTTPS_PROXY and NO_PROXY here.
 env: []

@@ -97,9 +97,11 @@ pub fn explanation(page: &mut Page, answer: &Explanation) {
             gang.status == GangStatus::Running || answer.status == Status::Gated || is_stuck_alone;
     }
     if !speaks_of_pod {
+        answer.queue.iter().for_each(|outlook| super::queues::outlook(page, outlook));
         return warnings(page, &answer.warnings);
     }
     verdict(page, answer);
+    answer.queue.iter().for_each(|outlook| super::queues::outlook(page, outlook));
     fixes(page, answer);
     if !answer.hints.is_empty() {
         page.heading(Tone::Heading, "Possible mistakes:");

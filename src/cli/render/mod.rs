@@ -3,6 +3,7 @@
 pub(super) mod check;
 pub(super) mod explanation;
 mod gang;
+mod queues;
 pub(super) mod shadow;
 pub(super) mod simulation;
 mod usage;
@@ -12,6 +13,7 @@ use std::io::IsTerminal;
 
 pub use check::{check, check_as_markdown};
 pub use explanation::{explanation, triage};
+pub use queues::queues;
 pub use shadow::shadow;
 pub use simulation::{capacity, simulation};
 

@@ -54,6 +54,7 @@ pub fn simulation(page: &mut Page, report: &Report) {
     }
     page.more(report.skipped_nodes.len(), page.limit(SHORT_LIST));
     usage(page, &report.nodes);
+    report.queues.iter().for_each(|report| super::queues(page, report));
     let harmless =
         report.skipped.iter().filter(|(kind, _)| report.not_simulated.iter().all(|name| name.kind != **kind));
     let skipped: Vec<_> = harmless.map(|(kind, count)| format!("{count} {kind}")).collect();

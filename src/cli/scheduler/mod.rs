@@ -207,11 +207,13 @@ impl Scheduler {
         let (inputs, inbox) = mpsc::channel(INPUT_CAPACITY);
         let extenders =
             Extenders::new(&self.config.document.extenders, &self.fence, Arc::clone(&self.complaints))?;
+        let has_queues =
+            self.config.profiles.iter().any(|profile| profile.has_queues(self.options.gang_default));
         let informer = Informer {
             api: Arc::new(reads),
             inputs: inputs.clone(),
             raw: Arc::clone(&extenders.raw),
-            cues: Arc::new(Cues::new(self.gang_forms())),
+            cues: Arc::new(Cues::new(self.gang_forms()).with_queues(has_queues)),
             health: Arc::clone(&self.health),
             metrics: Arc::clone(&self.metrics),
             complaints: Arc::clone(&self.complaints),

@@ -17,6 +17,8 @@ use crate::model::{Change, GangForm, Kind, Object, Visibility};
 pub struct Cues {
     /// The forms that some profile may honour.
     forms: Vec<GangForm>,
+    /// Some profile has queues.
+    has_queues: bool,
     /// Indexed by [`Kind`].
     by_kind: [Cue; Kind::ALL.len()],
 }
@@ -30,17 +32,24 @@ struct Cue {
 
 impl Cues {
     pub fn new(forms: Vec<GangForm>) -> Self {
-        let cues = Self { forms, by_kind: std::array::from_fn(|_| Cue::default()) };
+        let cues = Self { forms, has_queues: true, by_kind: std::array::from_fn(|_| Cue::default()) };
         cues.of(Kind::FinishedPod).is_awaited.store(true, SeqCst);
         cues
+    }
+
+    pub(crate) fn with_queues(self, has_queues: bool) -> Self {
+        Self { has_queues, ..self }
     }
 
     fn of(&self, kind: Kind) -> &Cue {
         &self.by_kind[kind as usize]
     }
 
-    /// False for a kind that only gangs of a form that is switched off would need.
+    /// False for a kind that only gangs of a form that is switched off would need, and for queues that are off.
     pub(super) fn needs(&self, kind: Kind) -> bool {
+        if kind == Kind::Queue {
+            return self.has_queues;
+        }
         let form = if kind == Kind::PriorityClass { Some(GangForm::Volcano) } else { GangForm::of(kind) };
         form.is_none_or(|form| self.forms.contains(&form))
     }

@@ -325,7 +325,7 @@ impl Reflector {
             return;
         }
         // Few clusters have any form of PodGroup. A pod that names a missing one gets an Event of its own.
-        if self.kind.is_for_gangs() {
+        if self.kind.is_for_batch() {
             return;
         }
         // The kinds of one API come and go together, so one line serves for all.

@@ -29,9 +29,15 @@ struct VictimWrite<'a> {
 impl<'a> VictimWrite<'a> {
     /// Adds the condition that tells the victim's controller why it is going. A Job may then not count the failure.
     fn mark(writer: &'a Writer, victim: &'a Pod, preemptor: &Pod) -> Self {
+        let why = match (&preemptor.queue, &victim.queue) {
+            (Some(taker), Some(giver)) if taker != giver => {
+                format!("reclaiming what queue {} has borrowed, for queue {}", **giver, **taker)
+            }
+            _ => "preempting to accommodate a higher priority pod".into(),
+        };
         let condition = json!({
             "type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler",
-            "message": format!("{}: preempting to accommodate a higher priority pod", preemptor.scheduler_name),
+            "message": format!("{}: {why}", preemptor.scheduler_name),
             "lastTransitionTime": jiff::Timestamp::now(),
         });
         let body = json!({"metadata": {"uid": victim.uid}, "status": {"conditions": [condition]}});

@@ -9,6 +9,7 @@
 //! | [`evictor`] | The marking and deletion of victims | [`MAX_REMOVALS`] |
 //! | [`statuses`] | Conditions and nominations | One entry for each pod |
 //! | [`groups`] | The status of PodGroups | One entry for each group |
+//! | [`queues`] | The status of Queues | One entry for each queue |
 //! | [`events`] | Events | A backlog that drops when it is full |
 //!
 //! All but Events go through [`delivery`], which decides when to retry and what a lost reply means. Bindings go
@@ -21,6 +22,7 @@ mod events;
 mod evictor;
 mod groups;
 mod pace;
+mod queues;
 mod recalls;
 mod statuses;
 mod turns;
@@ -39,6 +41,7 @@ use crate::telemetry::Metrics;
 use events::{Events, Note};
 use groups::Groups;
 pub use pace::Pace;
+use queues::Queues;
 use recalls::Recalls;
 use statuses::Statuses;
 use turns::Turns;
@@ -64,6 +67,7 @@ pub struct Writer {
     events: Events,
     statuses: Statuses,
     groups: Groups,
+    queues: Queues,
 }
 
 /// The API's MicroTime, which needs exactly six decimals.
@@ -99,6 +103,7 @@ impl Writer {
             events: Events::new(&metrics, &profiles),
             statuses: Statuses::new(&metrics),
             groups: Groups::default(),
+            queues: Queues::default(),
             metrics,
             complaints,
             removals: Semaphore::new(MAX_REMOVALS),
@@ -109,7 +114,13 @@ impl Writer {
     pub async fn run(self: Arc<Self>) {
         // Without a connection to share, each of the first binds would make its own.
         let connect = async { drop(self.api.get_bytes("/version").await) };
-        tokio::join!(connect, self.write_events(), self.write_statuses(), self.write_groups());
+        tokio::join!(
+            connect,
+            self.write_events(),
+            self.write_statuses(),
+            self.write_groups(),
+            self.write_queues()
+        );
     }
 
     /// Whether no write is waiting or under way.
@@ -212,6 +223,7 @@ impl Writer {
                 self.events.record(&pod, profile, Note::Failed(message));
             }
             Action::SetGroupStatus { group, status } => self.groups.set(group, status),
+            Action::SetQueueStatus { queue, status } => self.queues.set(queue, status),
             Action::Ungrouped { pod, profile, message } => {
                 self.events.record(&pod, profile, Note::Ungrouped(message))
             }

@@ -59,8 +59,14 @@ fn coscheduling(counts: Counts) -> GroupStatus {
     GroupStatus { phase: Str::new_static(phase), ..counts.status }
 }
 
-/// Nothing is charged to a queue before it is placed, so a sound group is `Inqueue` at once.
-fn volcano(counts: Counts, group: &PodGroup, complaint: Option<&Complaint>) -> GroupStatus {
+/// Nothing is charged to a queue before it is placed, so a sound group is `Inqueue` at once. `barred` says why its
+/// queue could not start it even in an empty cluster.
+fn volcano(
+    counts: Counts,
+    group: &PodGroup,
+    complaint: Option<&Complaint>,
+    barred: Option<Complaint>,
+) -> GroupStatus {
     let condition = |is_scheduled, reason: &str, message: &str| {
         Some(GroupCondition { is_scheduled, reason: reason.into(), message: message.into() })
     };
@@ -71,6 +77,8 @@ fn volcano(counts: Counts, group: &PodGroup, complaint: Option<&Complaint>) -> G
         ("Completed", condition(true, "Scheduled", ""))
     } else if counts.has_minimum() {
         ("Running", condition(true, "Scheduled", ""))
+    } else if let Some(barred) = barred.filter(|_| counts.bound == 0) {
+        ("Pending", condition(false, barred.reason, &barred.message))
     } else if let Some(complaint) = complaint.filter(|_| counts.live > counts.bound) {
         let reason = match complaint.reason {
             UNSCHEDULABLE => "NotEnoughResources",
@@ -105,7 +113,7 @@ fn upstream(counts: &Counts, last: &GroupStatus, complaint: Option<&Complaint>) 
 
 impl Engine {
     /// Something has changed that the gang's PodGroup may have to show.
-    pub(super) fn note_group_status(&mut self, id: &GangId, now: Duration) {
+    pub(in crate::engine) fn note_group_status(&mut self, id: &GangId, now: Duration) {
         let Some(group) = self.state.gangs.group(id) else { return };
         let is_awaited = id.form == GangForm::Volcano
             && group.status.phase.is_empty()
@@ -120,8 +128,10 @@ impl Engine {
         }
     }
 
-    /// Asks for the statuses of PodGroups that are out of date. Only the leader calls it, about once a second or more.
+    /// Asks for the statuses of PodGroups and Queues that are out of date. Only the leader calls it, about once a
+    /// second or more.
     pub fn report_groups(&mut self, now: Duration) {
+        self.report_queues(now);
         while let Some((_, id)) = self.gangs.unreported.pop_front_if(|(due, _)| *due <= now) {
             let Some(tracker) = self.gangs.trackers.get_mut(&id) else { continue };
             tracker.is_unreported = false;
@@ -155,7 +165,7 @@ impl Engine {
         let counts = Counts::of(&self.state.gang(id), group);
         Some(match id.form {
             GangForm::Upstream => upstream(&counts, last, tracker.complaint.as_ref()),
-            GangForm::Volcano => volcano(counts, group, tracker.complaint.as_ref()),
+            GangForm::Volcano => volcano(counts, group, tracker.complaint.as_ref(), self.why_barred(group)),
             GangForm::Coscheduling | GangForm::Labels => coscheduling(counts),
         })
     }

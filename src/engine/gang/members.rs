@@ -154,6 +154,9 @@ impl Engine {
         }
         self.state.set_object(kind, key, object);
         for id in concerned {
+            if GangForm::of(kind).is_some() {
+                self.reassign_members(&id, now);
+            }
             self.gangs.call_for_attempt(&id);
             self.note_group_status(&id, now);
         }

@@ -16,6 +16,7 @@ mod launch;
 mod members;
 mod planner;
 mod promise;
+mod queued;
 mod report;
 mod standing;
 mod timers;
@@ -25,6 +26,7 @@ mod vacancy;
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
+pub(super) use planner::{Leads, Planner, Task};
 pub use planner::{Plan, Seat, Shortfall};
 pub use standing::{Complaint, GangVerdict};
 pub(super) use turn::Turn;
@@ -103,7 +105,7 @@ impl Gangs {
     }
 
     /// The gang itself has changed, so what its last attempt found is void.
-    fn call_for_attempt(&mut self, id: &GangId) {
+    pub fn call_for_attempt(&mut self, id: &GangId) {
         let tracker = self.tracker(id);
         (tracker.progress, tracker.is_due) = (Progress::Unknown, true);
         self.changed.insert(id.clone());

@@ -97,7 +97,7 @@ impl Engine {
     }
 
     /// Gives the complaint to each member that does not have it, and brings each one's nomination up to date.
-    pub(super) fn tell_members(&mut self, members: &[Arc<Pod>], complaint: &Complaint) {
+    pub(in crate::engine) fn tell_members(&mut self, members: &[Arc<Pod>], complaint: &Complaint) {
         for pod in members {
             let Some(entry) = self.queue.get(&pod.key) else { continue };
             let told = entry.reported.as_ref().filter(|told| {

@@ -29,7 +29,7 @@ pub struct Complaint {
 }
 
 impl Complaint {
-    pub(super) fn new(reason: &'static str, message: String) -> Self {
+    pub(in crate::engine) fn new(reason: &'static str, message: String) -> Self {
         Self { reason, message: clipped(message, MAX_MESSAGE_BYTES) }
     }
 
@@ -149,6 +149,13 @@ impl Engine {
             }
             GangForm::Coscheduling | GangForm::Volcano => {}
         }
+        let queue_of = |pod: &Pod| pod.queue.as_ref().map_or("none".into(), |name| format!("{name:?}"));
+        if disagreement(&gang.pending, |pod| &pod.queue).is_some()
+            && let Some((one, other)) = disagreement(&gang.pending, queue_of)
+            && gang.pending.iter().all(|pod| self.profile_of(pod).is_some())
+        {
+            return Err(invalid(format!("its members disagree on their queue: {one} and {other}")));
+        }
         let profile = gang.pending.iter().find_map(|pod| self.profile_of(pod)).unwrap_or(0);
         let levels = &self.config().profiles[profile].args.gangs.topology_levels;
         let confinement = Confinement::of(gang, levels, &self.state.nodes).map_err(invalid)?;
@@ -233,7 +240,7 @@ impl Engine {
     }
 
     /// Whether the gang may evict other pods at all.
-    pub(super) fn may_preempt(&self, members: &[Arc<Pod>]) -> bool {
+    pub(in crate::engine) fn may_preempt(&self, members: &[Arc<Pod>]) -> bool {
         let config = self.config();
         members.iter().all(|pod| {
             let profile = &config.profiles[self.profile_of(pod).unwrap_or(0)];

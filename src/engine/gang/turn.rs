@@ -10,6 +10,7 @@ use super::standing::{Complaint, Request, Standing};
 use super::timers::Purpose;
 use crate::engine::judge::Choice;
 use crate::engine::queue::{ATTEMPT_FAILED, Errand, Failure, Rank, Stage};
+use crate::engine::shares::JobId;
 use crate::engine::transaction::Rejection;
 use crate::engine::{Action, Attempt, AttemptResult, Engine, Question};
 use crate::model::{GangForm, GangId, Map, Pod, Str};
@@ -86,6 +87,7 @@ impl Engine {
         if self.judge.options.paces_gangs && self.is_plainly_incomplete(id, pod) {
             self.queue.move_to(&pod.key, Stage::Gathering, ATTEMPT_FAILED);
             self.report_wait_soon(id, now);
+            self.stop_waiting(&JobId::Gang(id.clone()), now);
             return Turn::Taken(undecided);
         }
         let gang = self.state.gang(id);
@@ -93,6 +95,7 @@ impl Engine {
             Standing::Blocked(_) => {
                 self.set_aside(&gang.pending, Stage::Gathering);
                 self.report_wait_soon(id, now);
+                self.stop_waiting(&JobId::Gang(id.clone()), now);
                 Turn::Taken(undecided)
             }
             Standing::Running(confinement) => {
@@ -102,6 +105,7 @@ impl Engine {
                 }
                 self.gangs.tracker(id).complaint = None;
                 self.release_members(&gang.pending, Rank::Surplus);
+                self.stop_waiting(&JobId::Gang(id.clone()), now);
                 self.take_surplus_turn(pod, confinement.as_ref(), undecided)
             }
             Standing::Ready(request) => {
@@ -153,7 +157,7 @@ impl Engine {
     fn puts_off(&mut self, id: &GangId, pod: &Pod, now: Duration) -> bool {
         let is_news =
             self.queue.get(&pod.key).is_some_and(|entry| entry.attempts <= 1 || entry.advice.is_some());
-        if is_news || !self.judge.options.paces_gangs {
+        if is_news || !self.judge.options.paces_gangs || self.has_room_held(id) {
             return false;
         }
         let gangs = &mut self.gangs;
@@ -206,19 +210,27 @@ impl Engine {
         let is_report_due = self.is_report_due(&id, now);
         let policy =
             (self.may_preempt(&members) && !awaits_devices).then_some(self.judge.options.eviction_policy);
+        let mut bid = self.bid_for_gang(&request, policy.is_some(), now);
+        if let Some(bid) = bid.as_ref().filter(|bid| bid.is_hopeless()) {
+            self.limit_gang(&id, bid, &members, now);
+            return Attempt { result: AttemptResult::Unschedulable, ..attempt };
+        }
         let mut cost = Duration::ZERO;
         let (decision, sentinels) = self.with_task(request, |engine, task| {
-            if let Some(question) = engine.question_for_extenders(task) {
-                return (question, Sentinels::default());
+            if let Some((member, nodes)) = engine.question_for_extenders(task) {
+                return (Decision::Ask(member, nodes), Sentinels::default());
             }
+            let queued_plan = bid.as_mut().map(|bid| engine.plan_bid(bid, task, now));
             let mut planner = Planner::new(engine, task, now);
-            let plan = planner.plan(policy);
-            cost = planner.effort.time();
-            let shortfall = (plan.is_none() && is_report_due && !awaits_devices).then(|| planner.shortfall());
+            let plan = queued_plan.unwrap_or_else(|| planner.plan(policy));
+            cost = planner.effort.time() + bid.as_ref().map_or(Duration::ZERO, |bid| bid.cost);
+            let is_limited = bid.as_ref().is_some_and(|bid| bid.is_limited());
+            let needs_reasons = plan.is_none() && is_report_due && !awaits_devices && !is_limited;
+            let shortfall = needs_reasons.then(|| planner.shortfall());
             drop(planner);
             let decision = match plan {
                 None => Decision::Wait(shortfall.map(|shortfall| engine.complain_of(&id, &shortfall))),
-                Some(plan) => match engine.check_promises(&id, &plan, policy) {
+                Some(plan) => match engine.check_promises_in_queue(&id, &plan, policy, bid.as_ref(), now) {
                     Ok(()) => Decision::Go(plan),
                     Err(complaint) => {
                         engine.gangs.outbid.insert(id.clone());
@@ -238,6 +250,7 @@ impl Engine {
                 return attempt;
             }
             Decision::Go(plan) if plan.victims.is_empty() => {
+                self.stop_waiting(&JobId::Gang(id.clone()), now);
                 if let Err(cause) = self.launch(&id, &plan, &members, now) {
                     self.set_aside(&members, Stage::Following);
                     self.fail_with_error(pod, cause, now);
@@ -247,17 +260,27 @@ impl Engine {
             }
             Decision::Go(plan) => {
                 attempt.tried_preemption = true;
+                if let Some(bid) = &bid {
+                    let seated: Vec<_> = plan.seats.iter().map(|seat| &*seat.pod).collect();
+                    self.note_taking(bid, &seated, &plan.victims, now);
+                }
                 self.nominate_gang(&id, plan, &members, &sentinels, now);
             }
             Decision::Wait(_) if awaits_devices => {
                 self.gangs.timers.set_by(&id, Purpose::Retry, self.gangs.trackers[&id].devices_due);
                 self.park_gang(&members, &sentinels, now);
             }
+            Decision::Wait(_) if bid.as_ref().is_some_and(|bid| bid.is_limited()) => {
+                bid.iter().for_each(|bid| self.limit_gang(&id, bid, &members, now));
+            }
             Decision::Wait(complaint) => {
                 attempt.tried_preemption = policy.is_some();
                 self.gangs.tracker(&id).progress = Progress::Refused { cost };
                 self.let_go(&id, &members, now);
-                self.report_refusal(&id, complaint, &members, now);
+                match &bid {
+                    Some(bid) => self.report_refusal_in_queue(&id, bid, complaint, &members, now),
+                    None => self.report_refusal(&id, complaint, &members, now),
+                }
                 self.park_gang(&members, &sentinels, now);
             }
         }
@@ -266,7 +289,7 @@ impl Engine {
     }
 
     /// Extenders are asked once for each sort of member, about every node that it could use.
-    fn question_for_extenders(&self, task: &Task) -> Option<Decision> {
+    pub(in crate::engine) fn question_for_extenders(&self, task: &Task) -> Option<(Arc<Pod>, Vec<Str>)> {
         let extenders = &self.config().document.extenders;
         let cohort = task.cohorts.iter().find(|cohort| {
             let pod = cohort.sample();
@@ -275,7 +298,7 @@ impl Engine {
                 && !cohort.reach.is_empty()
         })?;
         let nodes = cohort.reach.iter().map(|slot| self.state.nodes.name(slot).clone()).collect();
-        Some(Decision::Ask(Arc::clone(cohort.sample()), nodes))
+        Some((Arc::clone(cohort.sample()), nodes))
     }
 
     /// A gang without a plan holds nothing: no nominations, and no devices left over from a start that failed.
@@ -392,7 +415,8 @@ impl Engine {
                 continue;
             };
             let is_sentinel = matches!(entry.stage, Stage::Parked(_)) && entry.rank != Rank::Surplus;
-            let is_held = is_sentinel || matches!(entry.stage, Stage::Following | Stage::Gathering);
+            let is_held =
+                is_sentinel || matches!(entry.stage, Stage::Following | Stage::Gathering | Stage::Limited);
             self.queue.set_rank(&pod.key, rank);
             if is_held {
                 self.queue.move_to(&pod.key, Stage::Active, GANG_CHANGED);

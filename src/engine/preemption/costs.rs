@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::budgets::Budgets;
 use crate::engine::Options;
 use crate::model::{Budget, GangId, Map, Pod};
-use crate::plugins::eviction_policy::{EvictionPolicy, Harm};
+use crate::plugins::eviction_policy::{Allowance, EvictionPolicy, Harm};
 use crate::state::{State, Units};
 
 /// Weighs victims during one search. A gang's cost is worked out once, although each of its nodes asks for it.
@@ -103,6 +103,16 @@ impl<'a> Costs<'a> {
         }
         everyone.sort_by_key(|victim| victim.importance());
         everyone
+    }
+
+    /// Whether the allowance covers the victims, with each gang that they bring down as one unit.
+    pub fn are_within(&mut self, allowance: &dyn Allowance, victims: &[Arc<Pod>]) -> bool {
+        let fallen = self.units.brought_down_by(victims);
+        let gangs: Vec<_> = fallen.iter().filter_map(|id| Some(self.units.get(id)?.pods.clone())).collect();
+        let singles = victims.iter().filter(|pod| pod.gang_id().is_none_or(|id| !fallen.contains(id)));
+        let units: Vec<_> =
+            singles.map(std::slice::from_ref).chain(gangs.iter().map(|pods| &**pods)).collect();
+        allowance.covers(&units)
     }
 
     /// Puts first the pods that should get the first chance to stay: those that a budget protects, and then those of

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Stage;
 use super::lanes::{Order, Precedence};
+use super::{Stage, Ticket};
 use crate::engine::Advice;
 use crate::engine::status::Reported;
 use crate::model::Pod;
@@ -52,6 +52,10 @@ pub(in crate::engine) struct Entry {
     /// Its latest attempt came about only because it had been parked for too long.
     pub(super) was_swept: bool,
     pub(super) lane: usize,
+    /// It is in a team's queue. Only [`Queue::set_ticket`](super::Queue::set_ticket) changes it.
+    pub(super) ticket: Option<Ticket>,
+    /// Its team's turn has come, so it has left its line for its lane.
+    pub(super) is_called: bool,
     /// When it arrived or last failed, as a count so that no two are equal.
     pub(super) turn: u64,
     pub(super) failed_at: Duration,
@@ -81,6 +85,8 @@ impl Entry {
             is_nominated: false,
             was_swept: false,
             lane,
+            ticket: None,
+            is_called: false,
             turn,
             failed_at: Duration::ZERO,
             backoff_end: Duration::ZERO,

@@ -9,18 +9,27 @@ use crate::model::{Key, Pod};
 
 impl Queue {
     /// Makes a change that may move the pod in line, and leaves it in its stage.
-    fn reorder(&mut self, key: &Key, change: impl FnOnce(&mut Entry)) {
+    pub(super) fn reorder(&mut self, key: &Key, change: impl FnOnce(&mut Entry)) {
         let Some(entry) = self.entries.get_mut(key) else { return };
         let lane = &mut self.lanes[entry.lane];
-        let line = match entry.stage {
+        let ready = match entry.stage {
             Stage::Active | Stage::Cleared => &mut lane.active,
             Stage::Woken => &mut lane.woken,
             Stage::Searching => &mut self.searching,
             _ => return change(entry),
         };
-        line.remove(&entry.order());
+        let may_be_in_line = matches!(entry.stage, Stage::Active | Stage::Woken);
+        if may_be_in_line && entry.is_in_line() {
+            self.lines.remove(entry);
+        } else {
+            ready.remove(&entry.order());
+        }
         change(entry);
-        line.insert(entry.order(), key.clone());
+        if may_be_in_line && entry.is_in_line() {
+            self.lines.insert(entry);
+        } else {
+            ready.insert(entry.order(), key.clone());
+        }
     }
 
     /// Takes a new version of a pod, which may have its gang's new priority. Returns whether the pod is in the queue.

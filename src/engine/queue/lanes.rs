@@ -144,6 +144,11 @@ impl Lanes {
         self.0.iter().any(|lane| !lane.active.is_empty())
     }
 
+    /// Whether some lane has ready pods, and is expected to get on with them soon.
+    pub fn are_held_up(&self) -> bool {
+        self.0.iter().any(|lane| !lane.is_slow && lane.active.len() + lane.woken.len() > 0)
+    }
+
     /// The most urgent pod that may be tried now.
     pub fn next(&self, overtaking: Overtaking) -> Option<&Key> {
         let mut best: Option<Head<'_>> = None;

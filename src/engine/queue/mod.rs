@@ -6,6 +6,7 @@
 mod entry;
 mod gangs;
 mod lanes;
+mod lines;
 mod parked;
 mod ration;
 mod stage;
@@ -17,6 +18,7 @@ use std::time::Duration;
 pub(super) use entry::{Entry, Rank};
 pub use lanes::CALLS_PER_EXTENDER;
 pub(super) use lanes::{Errand, ExtenderSet};
+pub(super) use lines::{Place, Ticket};
 pub use stage::QueueName;
 pub(super) use stage::Stage;
 
@@ -25,6 +27,7 @@ use crate::config::Document;
 use crate::model::{Key, Map, Pod};
 use crate::plugins::{Plugin, PluginSet};
 use lanes::{Lanes, Order};
+use lines::Lines;
 use parked::Parked;
 use ration::Ration;
 
@@ -44,6 +47,7 @@ pub(super) enum Failure {
 pub struct Queue {
     entries: Map<Key, Entry>,
     lanes: Lanes,
+    lines: Lines,
     searching: BTreeMap<Order, Key>,
     /// How many more pods go before the next searching one.
     pods_before_slice: u32,
@@ -69,6 +73,7 @@ impl Queue {
         Self {
             entries: Map::default(),
             lanes: Lanes::default(),
+            lines: Lines::default(),
             searching: BTreeMap::new(),
             pods_before_slice: 0,
             timers: BTreeMap::new(),
@@ -111,7 +116,7 @@ impl Queue {
 
     /// Whether some pod may be tried now.
     pub(crate) fn has_work(&self) -> bool {
-        self.next().is_some()
+        self.next().is_some() || self.wants_pod_from_line()
     }
 
     pub(super) fn get(&self, key: &Key) -> Option<&Entry> {
@@ -165,6 +170,11 @@ impl Queue {
         let lane = &mut self.lanes[entry.lane];
         let timer = (entry.backoff_end, entry.turn);
         match entry.stage {
+            Stage::Active if entry.is_in_line() => self.lines.remove(entry),
+            Stage::Woken if entry.is_in_line() => {
+                self.lines.remove(entry);
+                self.timers.remove(&timer);
+            }
             Stage::Active | Stage::Cleared => _ = lane.active.remove(&entry.order()),
             Stage::Woken => {
                 lane.woken.remove(&entry.order());
@@ -176,15 +186,21 @@ impl Queue {
                 self.parked.remove(group, entry);
                 self.timers.remove(&timer);
             }
-            Stage::Gated | Stage::Trying | Stage::Consulting | Stage::Evicting => {}
+            Stage::Gated | Stage::Trying | Stage::Consulting | Stage::Evicting | Stage::Limited => {}
             Stage::Gathering | Stage::Following | Stage::Preparing | Stage::Binding | Stage::Bound => {}
         }
         if let Some(queue) = entry.stage.queue() {
             self.sizes[queue as usize] -= 1;
         }
         entry.stage = stage;
+        entry.is_called = false;
         self.placed_after_sweep += u64::from(entry.was_swept && stage == Stage::Binding);
         match stage {
+            Stage::Active if entry.is_in_line() => self.lines.insert(entry),
+            Stage::Woken if entry.is_in_line() => {
+                self.lines.insert(entry);
+                self.timers.insert(timer, key.clone());
+            }
             Stage::Active | Stage::Cleared => _ = lane.active.insert(entry.order(), key.clone()),
             Stage::Woken => {
                 lane.woken.insert(entry.order(), key.clone());
@@ -193,7 +209,7 @@ impl Queue {
             Stage::Backoff => _ = self.timers.insert(timer, key.clone()),
             Stage::Searching => _ = self.searching.insert(entry.order(), key.clone()),
             Stage::Parked(group) => self.parked.insert(group, entry),
-            Stage::Gated | Stage::Trying | Stage::Consulting | Stage::Evicting => {}
+            Stage::Gated | Stage::Trying | Stage::Consulting | Stage::Evicting | Stage::Limited => {}
             Stage::Gathering | Stage::Following | Stage::Preparing | Stage::Binding | Stage::Bound => {}
         }
         if let Some(queue) = stage.queue() {
@@ -340,9 +356,12 @@ impl Queue {
         self.move_to(key, stage, cause);
     }
 
-    /// Requeues the pod if it is parked, or follows a member of its gang that is.
+    /// Requeues the pod if it is parked, or follows a member of its gang that is, or is held back by its team's queue.
     pub(super) fn wake_pod(&mut self, key: &Key, cause: &'static str, now: Duration) {
-        if self.get(key).is_some_and(|entry| matches!(entry.stage, Stage::Parked(_) | Stage::Following)) {
+        if self
+            .get(key)
+            .is_some_and(|entry| matches!(entry.stage, Stage::Parked(_) | Stage::Following | Stage::Limited))
+        {
             self.requeue(key, cause, now);
         }
     }

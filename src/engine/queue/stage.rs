@@ -42,6 +42,8 @@ pub(in crate::engine) enum Stage {
     Gathering,
     /// Its gang is waiting, and other members stand for it in the queue.
     Following,
+    /// Its team's queue is at a limit, or is closed or missing. No change to a node can help.
+    Limited,
     /// A change that could help has come, but its backoff has not ended. It may be tried early all the same.
     Woken,
     /// Its attempt met an error, so it waits for the whole of its backoff.
@@ -63,7 +65,8 @@ impl Stage {
             Self::Active | Self::Searching => Some(QueueName::Active),
             Self::Woken | Self::Backoff => Some(QueueName::Backoff),
             Self::Parked(_) | Self::Following => Some(QueueName::Unschedulable),
-            Self::Gated | Self::Gathering | Self::Consulting | Self::Evicting => Some(QueueName::Gated),
+            Self::Gated | Self::Gathering | Self::Limited => Some(QueueName::Gated),
+            Self::Consulting | Self::Evicting => Some(QueueName::Gated),
             Self::Trying | Self::Preparing | Self::Cleared | Self::Binding | Self::Bound => None,
         }
     }
@@ -73,7 +76,7 @@ impl Stage {
         match self {
             Self::Active | Self::Trying | Self::Searching => true,
             Self::Parked(_) | Self::Woken | Self::Backoff => true,
-            Self::Gathering | Self::Following => true,
+            Self::Gathering | Self::Following | Self::Limited => true,
             Self::Gated | Self::Consulting | Self::Evicting => false,
             Self::Preparing | Self::Cleared | Self::Binding | Self::Bound => false,
         }

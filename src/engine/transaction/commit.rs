@@ -102,6 +102,7 @@ impl Engine {
         // If the pod was nominated for the node that it now occupies, clearing the nomination frees nothing.
         let freed = former_nomination.filter(|node| *node != placement.node);
         self.begin_binding(placement, now);
+        self.recount(&pod, now);
         if let Some(node) = freed {
             self.wake_for_room(&node, &pod, now);
         }

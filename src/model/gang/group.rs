@@ -40,7 +40,7 @@ pub struct GroupSpec {
 }
 
 /// How close together a group wants all of its members.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub enum GroupTopology {
     /// They must share a value of this node label.
     Key(Str),
@@ -51,7 +51,7 @@ pub enum GroupTopology {
 }
 
 /// One of the configured topology levels, as Volcano names it.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub enum Tier {
     /// The narrowest level is 1.
     Number(usize),

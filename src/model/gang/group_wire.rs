@@ -11,7 +11,6 @@ use serde_json::Value;
 
 use super::{
     Disruption, GangForm, GangId, GroupCondition, GroupSpec, GroupStatus, GroupTopology, PodGroup, Tier,
-    created,
 };
 use crate::model::nulls::NullAsEmpty;
 use crate::model::{Envelope, QuantityMap, Resources, Str, clipped, items};
@@ -210,7 +209,7 @@ impl PodGroup {
         };
         Self {
             id: GangId { form, key: wire.metadata.key() },
-            created: created(&wire.metadata),
+            created: wire.metadata.created(),
             uid: wire.metadata.uid,
             resource_version: wire.metadata.resource_version,
             generation: wire.metadata.generation,

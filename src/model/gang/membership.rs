@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{GangForm, GangId, created};
+use super::{GangForm, GangId};
 use crate::model::{HOSTNAME_LABEL, Key, Labels, Meta, Str, internable};
 
 const COSCHEDULING_LABEL: &str = "scheduling.x-k8s.io/pod-group";
@@ -106,7 +106,7 @@ impl Membership {
             min_available: metadata.labels.get(MIN_AVAILABLE_LABEL).cloned(),
             topology: TopologyWish::read(metadata, node_selector),
             own_priority: priority,
-            created: has_no_group.then(|| created(metadata)),
+            created: has_no_group.then(|| metadata.created()),
             phase: phase.into(),
         })
     }

@@ -63,9 +63,3 @@ impl fmt::Display for GangId {
         write!(f, "pod group {}", self.key)
     }
 }
-
-/// An object's `creationTimestamp` in Unix seconds. One that has none counts as the newest.
-fn created(metadata: &super::Meta) -> i64 {
-    let time = metadata.creation_timestamp.as_ref().and_then(|text| text.parse::<jiff::Timestamp>().ok());
-    time.map_or(i64::MAX, |time| time.as_second())
-}

@@ -4,8 +4,8 @@ use std::rc::Rc;
 
 use super::allocator::{Offers, Problem};
 use super::budget::Budget;
-use super::cache::Judged;
-use crate::model::{DeviceClass, DeviceDemand, DeviceRequest, DeviceRules, Interned};
+use super::cache::{Cache, Judged};
+use crate::model::{Device, DeviceClass, DeviceDemand, DeviceRequest, DeviceRules, DeviceSlice, Interned};
 use crate::plugins::Cycle;
 use crate::state::NodeSet;
 
@@ -48,4 +48,15 @@ pub fn count_devices(cycle: &Cycle<'_>, class: &DeviceClass, nodes: &NodeSet) ->
         judged.nodes.insert(slot);
     }
     Rc::clone(counts)
+}
+
+/// The slice's devices that pass the class's selectors, whether or not they are free.
+pub fn devices_of_class<'a>(slice: &'a DeviceSlice, class: &DeviceClass, cache: &Cache) -> Vec<&'a Device> {
+    let selectors: Vec<_> = class.selectors.iter().map(|selector| cache.selectors.get(selector)).collect();
+    let budget = Budget::unsliced();
+    let is_selected = |device: &&Device| {
+        budget.begin_node();
+        selectors.iter().all(|selector| matches!(selector.test(&device.traits, &budget), Ok(Ok(true))))
+    };
+    slice.devices.iter().filter(is_selected).collect()
 }

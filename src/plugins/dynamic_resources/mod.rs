@@ -20,6 +20,7 @@ use std::sync::Arc;
 
 pub use cache::Cache;
 pub(super) use cache::Judged;
+pub(crate) use census::devices_of_class;
 pub(super) use census::{DeviceCount, count_devices};
 pub(super) use declaration::PLUGIN;
 pub(crate) use extended::backing_class;

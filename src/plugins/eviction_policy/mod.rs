@@ -2,12 +2,14 @@
 //! priorities themselves.
 
 mod by_priority;
+mod within_queues;
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::sync::Arc;
 
 pub use by_priority::ByPriority;
+pub(crate) use within_queues::WithinQueues;
 
 use crate::model::Pod;
 use crate::plugins::node_resources::Needs;
@@ -55,9 +57,18 @@ impl Harm {
     }
 
     /// A priority, shifted so that no victim lessens a sum.
-    fn weight(priority: i32) -> i64 {
+    pub(crate) fn weight(priority: i32) -> i64 {
         i64::from(priority) - i64::from(i32::MIN)
     }
+}
+
+/// Limits what the victims of one plan may add up to. It starts full for each draft of the plan.
+pub trait Allowance {
+    /// Whether these further victims are within it. The pods of each slice go together or not at all.
+    fn covers(&self, units: &[&[Arc<Pod>]]) -> bool;
+
+    /// The draft has taken this victim.
+    fn spend(&mut self, victim: &Pod);
 }
 
 /// Says which pods may be evicted for a pod, which must go together, and what that costs.
@@ -72,6 +83,11 @@ pub trait EvictionPolicy: std::fmt::Debug + Send + Sync {
     /// Gangs go together under every policy, so they need not be named here.
     fn unit_of(&self, _state: &State, _victim: &Pod) -> Vec<Arc<Pod>> {
         Vec::new()
+    }
+
+    /// The limit on one plan's victims as a whole, if there is one. Only the planner of gangs keeps to it.
+    fn allowance(&self) -> Option<Box<dyn Allowance + '_>> {
+        None
     }
 
     /// What evicting these pods costs. The node with the least is chosen.

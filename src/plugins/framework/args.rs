@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use crate::model::{NodeAffinity, SpreadSpec, Str, is_extended};
-use crate::plugins::GangArgs;
+use crate::plugins::{GangArgs, QueueArgs};
 
 /// The `pluginConfig` of one profile, with every default filled in.
 #[derive(Clone, Debug, Default)]
@@ -30,6 +30,7 @@ pub struct PluginArgs {
     /// How long a device may take to meet its binding conditions.
     pub device_binding_timeout: Duration,
     pub gangs: GangArgs,
+    pub queues: QueueArgs,
 }
 
 /// The settings of NodeResourcesFit.

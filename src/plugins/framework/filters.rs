@@ -117,15 +117,17 @@ impl<'a> Filters<'a> {
             sieve.keep(&shortlist.nodes, shortlist.reason.clone());
         }
         // Upstream gives the reasons that a node has with its nominees on it, so to record reasons those nodes are
-        // tried first. Otherwise they are tried last, when the filters have usually left few of them.
-        if sieve.is_recording() {
+        // tried first. Otherwise they are tried last, when the filters have usually left few of them. They are also last
+        // for a pod in a queue, which upstream does not have, and whose reclaim can put nominees on every node.
+        let are_nominees_first = sieve.is_recording() && self.cycle.pod.queue.is_none();
+        if are_nominees_first {
             self.sift_nominated_nodes(sieve);
         }
         for (plugin, filter) in self.iter() {
             sieve.hand_to(plugin);
             self.cycle.timed(Point::Filter, plugin, || filter.sift(sieve));
         }
-        if !sieve.is_recording() {
+        if !are_nominees_first {
             self.sift_nominated_nodes(sieve);
         }
     }
@@ -150,11 +152,14 @@ impl<'a> Filters<'a> {
     }
 
     /// A nomination reserves no device. A gang's victims free theirs one by one, and if other pods took those, the
-    /// gang would have evicted in vain. So pods that need devices are kept off the node altogether.
+    /// gang would have evicted in vain. So pods that need devices are kept off the node altogether. The same goes
+    /// for a single pod that has reclaimed room for its queue.
     fn may_take_gangs_devices(&self, slot: Slot) -> bool {
         let may_have_devices = |pod: &Pod| !pod.device_claims.is_empty() || pod.extended_requests.is_some();
         self.iter().any(|(plugin, _)| plugin == Plugin::DynamicResources)
-            && self.rivals(slot).any(|rival| rival.gang.is_some() && may_have_devices(rival))
+            && self
+                .rivals(slot)
+                .any(|rival| (rival.gang.is_some() || rival.queue.is_some()) && may_have_devices(rival))
     }
 
     /// The other pods that are nominated for the node, and that this one must leave room for because it may not

@@ -111,7 +111,8 @@ impl<'a> Waiter<'a> {
         // A pod with claims waits for those very claims, so it is like no other.
         let has_claims = !pod.volumes.is_empty() || !pod.device_claims.is_empty();
         let name = has_claims.then_some(&pod.key.name);
-        (rules, pod.needed_features, name, &pod.key.namespace, pod.priority, pod.never_preempts)
+        let rights = (pod.priority, pod.never_preempts, &pod.queue, pod.queue.as_ref().map(|_| &pod.batch));
+        (rules, pod.needed_features, name, &pod.key.namespace, rights)
     }
 
     pub fn namespace(&self) -> &'a Str {
@@ -152,6 +153,17 @@ impl<'a> Waiter<'a> {
         *self.namespace() == key.namespace
             && (self.pod.volume_claims().any(|(claim, _)| claim == *key)
                 || self.pod.device_claims.iter().any(names_it))
+    }
+
+    /// If the pod is in a queue, those that it must leave room for on the node. Each victim of a reclaim frees such room,
+    /// and that must not wake every pod that waits. Gangs in its own queue are left out, because one may be its own.
+    pub(crate) fn rivals_in_queues(&self, slot: Slot) -> impl Iterator<Item = &'a Pod> {
+        let (pod, policy, nodes) = (self.pod, self.policy, &self.state.nodes);
+        let nominees = if pod.queue.is_some() { self.state.nominations.on(nodes.name(slot)) } else { &[] };
+        nominees.iter().map(|other| &**other).filter(move |other| {
+            (other.queue != pod.queue || other.gang.is_none() || other.is_hold())
+                && !policy.may_evict(pod, other)
+        })
     }
 
     /// Whether the node is worth an attempt even if it is full.

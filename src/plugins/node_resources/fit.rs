@@ -115,7 +115,11 @@ impl<'a> Needs<'a> {
 pub(super) fn might_pass(waiter: &Waiter<'_>, slot: Slot, _: &Node) -> bool {
     let needs = Needs::new(waiter.state, waiter.profile, waiter.demand());
     let fits_when_empty = || needs.0.iter().all(|need| need.amount <= need.allocatable(slot));
-    needs.are_met(slot) || (fits_when_empty() && waiter.would_try_when_full(slot))
+    let is_met_beside_rivals = |need: &Need<'_>| {
+        let held = waiter.rivals_in_queues(slot).map(|rival| rival.demand.requests.get(need.name));
+        held.fold(need.amount, i64::saturating_add) <= need.free(slot)
+    };
+    needs.0.iter().all(is_met_beside_rivals) || (fits_when_empty() && waiter.would_try_when_full(slot))
 }
 
 /// The filter. The overlay keeps one sum for each need.

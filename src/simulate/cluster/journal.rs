@@ -56,6 +56,7 @@ impl Cluster {
             Kind::PersistentVolumeClaim => state.storage.claims.get(key).cloned().map(Object::VolumeClaim),
             Kind::ResourceClaim => state.devices.claims().get(key).cloned().map(Object::DeviceClaim),
             Kind::PodDisruptionBudget => state.groupings.budgets().get(key).cloned().map(Object::Budget),
+            Kind::Queue => state.queues.objects.get(&key.name).cloned().map(Object::Queue),
             // Controllers make only namespaces and ReplicaSets besides, which do nothing without their pods.
             _ => return,
         };

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::books::{Member, Vacancy};
 use super::{Cluster, Mode};
 use crate::model::{
-    Effect, Key, Kind, NOT_READY_TAINT, Namespace, Node, Object, Pod, PodDeviceClaim, Str, UNREACHABLE_TAINT,
+    Effect, Key, Kind, NOT_READY_TAINT, Namespace, Node, Object, PendingStatus, Pod, PodDeviceClaim, Str,
+    UNREACHABLE_TAINT,
 };
 use crate::simulate::workloads::Controller;
 
@@ -13,7 +14,7 @@ use crate::simulate::workloads::Controller;
 pub fn unplaced(pod: &Pod) -> Pod {
     Pod {
         node_name: None,
-        pending: Some(Box::default()),
+        pending: Some(Box::new(PendingStatus { created: i64::MAX, ..PendingStatus::default() })),
         start_time: i64::MAX,
         is_preempted: false,
         is_terminating: false,
@@ -77,7 +78,7 @@ impl Cluster {
     fn ensure_namespace(&mut self, name: &Str) {
         if self.engine.state().matches.namespaces().get(name).is_none() {
             let labels = [("kubernetes.io/metadata.name".into(), name.clone())].into_iter().collect();
-            self.add(Object::Namespace(Arc::new(Namespace { name: name.clone(), labels })));
+            self.add(Object::Namespace(Arc::new(Namespace { name: name.clone(), labels, queue: None })));
         }
     }
 

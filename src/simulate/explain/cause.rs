@@ -4,6 +4,7 @@ use super::storage;
 use crate::engine::{Engine, Verdict};
 use crate::model::{Pod, format_amount};
 use crate::plugins::{Filters, Plugin, Reason, Rejection, Sieve};
+use crate::simulate::cluster::NOW;
 use crate::simulate::gang::why_gang_waits;
 use crate::simulate::{Code, Trouble};
 
@@ -83,6 +84,9 @@ pub(in crate::simulate) fn why_pending(engine: &mut Engine, pod: &Pod) -> Troubl
     }
     if let Some(finding) = storage::obstacle(engine.state(), pod) {
         return finding.trouble;
+    }
+    if let Some(limit) = engine.why_limited(&pod.key, NOW) {
+        return Trouble::new(Code::Queue, limit.message);
     }
     if let Some(cause) = why_gang_waits(engine, pod) {
         return Trouble::new(Code::Unschedulable, cause);

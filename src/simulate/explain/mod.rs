@@ -5,6 +5,7 @@ mod failures;
 mod fixes;
 mod hints;
 mod offers;
+mod queue;
 mod rollout;
 mod storage;
 mod subject;
@@ -25,7 +26,7 @@ pub use triage::{CauseGroup, Triage};
 
 use super::gang::{GangExplanation, GangStatus, explain_gang};
 use super::{Code, Trouble, Warning, WorkloadName};
-use crate::engine::{Engine, Verdict, rank};
+use crate::engine::{Engine, Outlook, Verdict, rank};
 use crate::model::{Key, Pod, Str, clipped};
 use crate::plugins::Sieve;
 
@@ -80,6 +81,9 @@ pub struct Explanation {
     /// Set if the pod belongs to a gang. Unless that is running, the gang decides `status`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gang: Option<GangExplanation>,
+    /// Set if the pod waits in a queue.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue: Option<Outlook>,
     /// The resources of which some node has too little.
     #[serde(skip)]
     lacking: Vec<Str>,
@@ -119,6 +123,7 @@ impl Explanation {
             hints: Vec::new(),
             warnings: Vec::new(),
             gang: None,
+            queue: None,
             lacking: Vec::new(),
         }
     }
@@ -167,7 +172,7 @@ pub fn explain_pod(engine: &mut Engine, pod: &Pod, only: Option<&str>) -> Explan
 
 /// Explains the first of some replicas, and tries each fix on all of them.
 fn explain_replicas(engine: &mut Engine, pods: &[Arc<Pod>], only: Option<&str>) -> Explanation {
-    let pod = &*pods[0];
+    let pod = &*engine.assign_queue(Arc::clone(&pods[0]));
     let mut explanation = Explanation {
         replicas: pods.len(),
         only_node: only.map(Str::new),
@@ -224,5 +229,6 @@ fn explain_replicas(engine: &mut Engine, pods: &[Arc<Pod>], only: Option<&str>) 
     }
     explanation.gang = explain_gang(engine, pod);
     explanation.follow_gang();
+    explanation.follow_queue(engine, pod);
     explanation
 }

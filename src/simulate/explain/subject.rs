@@ -22,7 +22,7 @@ enum Subject {
 
 impl Cluster {
     /// Lets the manifests and the changes take effect. Without changes, what came from a cluster stays as it is.
-    pub(super) fn prepare(&mut self, changes: &[WhatIf]) -> Result<(), InputError> {
+    pub(in crate::simulate) fn prepare(&mut self, changes: &[WhatIf]) -> Result<(), InputError> {
         if changes.is_empty() {
             self.mode = Mode::Explain;
         }

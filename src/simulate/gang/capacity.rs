@@ -64,7 +64,11 @@ pub(in crate::simulate) fn count_gangs(
             );
         }
         // Room that only an eviction would make is not spare room.
-        counted.message = Some(match engine.preview_gang(&id, None, NOW) {
+        let verdict = match engine.why_limited(&keys[0], NOW) {
+            Some(limit) => GangVerdict::Waits(limit),
+            None => engine.preview_gang(&id, None, NOW),
+        };
+        counted.message = Some(match verdict {
             GangVerdict::Fits(plan) => {
                 for seat in plan.seats {
                     let node = engine.state().nodes.name(seat.slot).clone();

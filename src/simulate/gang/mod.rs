@@ -14,7 +14,6 @@ pub(super) use capacity::count_gangs;
 use super::cluster::NOW;
 use crate::engine::{Engine, GangVerdict};
 use crate::model::{Change, GangId, Key, Kind, Object, Pod, Str};
-use crate::plugins::eviction_policy::ByPriority;
 
 /// Where a gang stands.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -66,7 +65,7 @@ impl GangExplanation {
 /// Why the pod's gang cannot start, if that is so.
 pub(super) fn why_gang_waits(engine: &mut Engine, pod: &Pod) -> Option<String> {
     let id = engine.state().pods().get(&pod.key)?.pod.gang_id()?.clone();
-    let message = match engine.preview_gang(&id, Some(&ByPriority), NOW) {
+    let message = match engine.preview_gang(&id, Some(engine.eviction_policy()), NOW) {
         GangVerdict::Waits(complaint) => complaint.message,
         GangVerdict::Short(shortfall) => format!("{id} {shortfall}"),
         GangVerdict::Singly(_) | GangVerdict::Running | GangVerdict::Fits(_) => return None,
@@ -120,7 +119,7 @@ fn explain(engine: &mut Engine, id: &GangId) -> Option<GangExplanation> {
         victims: Vec::new(),
         fixes: Vec::new(),
     };
-    match engine.preview_gang(id, Some(&ByPriority), NOW) {
+    match engine.preview_gang(id, Some(engine.eviction_policy()), NOW) {
         GangVerdict::Singly(_) => return None,
         GangVerdict::Running => {}
         GangVerdict::Fits(plan) => {

@@ -9,7 +9,7 @@ use crate::support::objects::{Merge, on, pod, priority};
 use crate::support::plane::node_of;
 
 /// The pods that are being deleted. They stay until the test plays the kubelet.
-fn victims(plane: &Plane) -> Vec<String> {
+pub fn victims(plane: &Plane) -> Vec<String> {
     let pods = plane.api.list(PODS);
     pods.iter()
         .filter(|pod| pod["metadata"]["deletionTimestamp"].is_string())
@@ -18,12 +18,12 @@ fn victims(plane: &Plane) -> Vec<String> {
 }
 
 #[track_caller]
-fn await_victims(plane: &Plane, count: usize) -> Vec<String> {
+pub fn await_victims(plane: &Plane, count: usize) -> Vec<String> {
     eventually(&format!("{count} victims"), || Some(victims(plane)).filter(|victims| victims.len() == count))
 }
 
 /// Returns once the scheduler has seen every node, so that none is missing from the next plan.
-fn add_known_nodes(plane: &Plane, nodes: Vec<Value>) {
+pub fn add_known_nodes(plane: &Plane, nodes: Vec<Value>) {
     let count = nodes.len();
     plane.api.create_all(nodes.into_iter().chain([pod("probe", "999")]));
     let fresh = |round| {

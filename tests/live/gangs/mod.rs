@@ -1,7 +1,7 @@
 //! Gangs on a real API server. Each case is a failure that users of other gang schedulers have reported, and it runs
 //! in every form that can express it.
 
-mod eviction;
+pub mod eviction;
 mod operators;
 mod starting;
 mod upstream;
@@ -30,7 +30,7 @@ fn groups(form: GangForm) -> String {
 }
 
 /// A control plane that has the CRDs and a class `p10`.
-fn plane() -> Plane {
+pub fn plane() -> Plane {
     let plane = Plane::start();
     install_crds(&plane);
     plane.api.create(&priority_class(10));
@@ -48,7 +48,7 @@ fn in_every_form(plane: &Plane, cases: &[fn(&Plane, GangForm)]) {
     }
 }
 
-fn empty(plane: &Plane) {
+pub fn empty(plane: &Plane) {
     for list in [PODS, "/api/v1/nodes", &groups(GangForm::Coscheduling), &groups(GangForm::Volcano)] {
         plane.api.delete(list);
     }
@@ -60,7 +60,7 @@ fn add_nodes(plane: &Plane, count: usize, cpu: u32) {
 
 /// Waits until the pod has this reason, and returns its message.
 #[track_caller]
-fn await_reason(plane: &Plane, pod: &str, reason: &str) -> String {
+pub fn await_reason(plane: &Plane, pod: &str, reason: &str) -> String {
     eventually(&format!("{pod} to have the reason {reason}"), || {
         let condition = condition(&plane.pod(pod), "PodScheduled").clone();
         (condition["reason"] == reason).then(|| text(&condition["message"]).to_owned())
@@ -68,7 +68,7 @@ fn await_reason(plane: &Plane, pod: &str, reason: &str) -> String {
 }
 
 #[track_caller]
-fn await_phase(plane: &Plane, job: &Job, phase: &str) -> Value {
+pub fn await_phase(plane: &Plane, job: &Job, phase: &str) -> Value {
     let path = path_of(&job.group().unwrap());
     eventually(&format!("the phase {phase}"), || {
         Some(plane.api.get(&path)).filter(|group| group["status"]["phase"] == phase)
@@ -79,6 +79,6 @@ fn set_phase(plane: &Plane, pod: &str, phase: &str) {
     plane.api.patch(&format!("{PODS}/{pod}/status"), json!({"status": {"phase": phase}}));
 }
 
-fn assert_no_warnings(berth: &Process) {
+pub fn assert_no_warnings(berth: &Process) {
     assert!(!berth.log().contains(" WARN "), "{}", berth.log());
 }

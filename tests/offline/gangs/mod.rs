@@ -18,27 +18,27 @@ use serde_json::{Value, json};
 use crate::support::objects::{engine, try_decode};
 
 /// An engine, and a record of what it has asked for.
-struct Yard {
-    engine: Engine,
-    now: Duration,
+pub struct Yard {
+    pub engine: Engine,
+    pub now: Duration,
     /// The pods that were bound, in order.
-    bound: Vec<String>,
+    pub bound: Vec<String>,
     /// The pods that were evicted. They keep terminating until [`Self::bury`].
-    evicted: Vec<String>,
-    statuses: BTreeMap<String, PodStatus>,
-    groups: BTreeMap<String, GroupStatus>,
+    pub evicted: Vec<String>,
+    pub statuses: BTreeMap<String, PodStatus>,
+    pub groups: BTreeMap<String, GroupStatus>,
     /// The bindings of pods whose names start so are refused.
     refused: Option<&'static str>,
     /// The actions that are left for the test to answer.
-    others: Vec<Action>,
+    pub others: Vec<Action>,
 }
 
 impl Yard {
-    fn new(objects: impl IntoIterator<Item = Value>) -> Self {
+    pub fn new(objects: impl IntoIterator<Item = Value>) -> Self {
         Self::configured(json!({}), Options::default(), objects)
     }
 
-    fn configured(config: Value, options: Options, objects: impl IntoIterator<Item = Value>) -> Self {
+    pub fn configured(config: Value, options: Options, objects: impl IntoIterator<Item = Value>) -> Self {
         // No sweep ever comes, so a gang that nothing wakes is found out.
         let engine = engine(config, Options { max_parked: Duration::from_secs(1 << 40), ..options });
         let (now, bound, evicted, statuses, groups, refused, others) = Default::default();
@@ -48,24 +48,24 @@ impl Yard {
     }
 
     /// Tells the engine of the objects, without letting it schedule.
-    fn add(&mut self, objects: impl IntoIterator<Item = Value>) -> &mut Self {
+    pub fn add(&mut self, objects: impl IntoIterator<Item = Value>) -> &mut Self {
         for object in objects {
             self.engine.apply(Change::Upsert(try_decode(&object).unwrap()), self.now);
         }
         self
     }
 
-    fn delete(&mut self, pod: &str) -> &mut Self {
+    pub fn delete(&mut self, pod: &str) -> &mut Self {
         self.engine.apply(Change::Remove(Kind::Pod, Key::new("default", pod)), self.now);
         self
     }
 
-    fn pod(&self, name: &str) -> Option<Arc<Pod>> {
+    pub fn pod(&self, name: &str) -> Option<Arc<Pod>> {
         self.engine.state().pods().get(&Key::new("default", name)).map(|record| Arc::clone(&record.pod))
     }
 
     /// Ends the pods that were evicted.
-    fn bury(&mut self) -> &mut Self {
+    pub fn bury(&mut self) -> &mut Self {
         for victim in self.evicted.clone() {
             self.delete(&victim);
         }
@@ -107,7 +107,7 @@ impl Yard {
     }
 
     /// Schedules until nothing more can be done at this moment.
-    fn run(&mut self) -> &mut Self {
+    pub fn run(&mut self) -> &mut Self {
         for _ in 0..100_000 {
             self.engine.tick(self.now);
             self.engine.report_groups(self.now);
@@ -121,7 +121,7 @@ impl Yard {
         panic!("the engine never came to rest");
     }
 
-    fn wait(&mut self, seconds: u64) -> &mut Self {
+    pub fn wait(&mut self, seconds: u64) -> &mut Self {
         self.run();
         for _ in 0..seconds {
             self.now += Duration::from_secs(1);
@@ -131,7 +131,7 @@ impl Yard {
     }
 
     /// The nodes of the pods whose names start so, sorted.
-    fn nodes_of(&self, start: &str) -> Vec<String> {
+    pub fn nodes_of(&self, start: &str) -> Vec<String> {
         let pods = self.engine.state().pods().values().map(|record| &record.pod);
         let named = pods.filter(|pod| pod.key.name.starts_with(start));
         let mut nodes: Vec<_> = named.filter_map(|pod| Some(pod.node_name.as_ref()?.to_string())).collect();
@@ -139,13 +139,13 @@ impl Yard {
         nodes
     }
 
-    fn count(&self, start: &str) -> usize {
+    pub fn count(&self, start: &str) -> usize {
         self.nodes_of(start).len()
     }
 
     /// The pod's reason and message.
     #[track_caller]
-    fn says(&self, pod: &str) -> String {
+    pub fn says(&self, pod: &str) -> String {
         let status = self.statuses.get(pod).unwrap_or_else(|| panic!("{pod} has no status"));
         format!("{}: {}", status.reason, status.message)
     }

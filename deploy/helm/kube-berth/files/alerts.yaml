@@ -30,6 +30,24 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Pods have been waiting for a node for 30 minutes without a break ({{ $value }} at present).
+      # A queue that borrows may wait for as long as it likes. One that is under its share should not.
+      - alert: KubeBerthQueueStarving
+        expr: >-
+          max by (job, queue) (
+            berth_queue_longest_wait_seconds > 3600
+            and on (job, instance, queue) (berth_queue_share > 0 and berth_queue_waiting > 0)
+            unless on (job, instance, queue) (berth_queue_waiting > 0 and berth_queue_used >= 0.9 * berth_queue_share)
+          )
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A job in queue {{ $labels.queue }} has waited for over an hour, and the queue is under its share.
+      - alert: KubeBerthQueueProblem
+        expr: max by (job, queue) (berth_queue_problems) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Queue {{ $labels.queue }} is missing or misconfigured. Run kube-berth queues.
       - alert: KubeBerthErrors
         expr: sum by (job) (rate(scheduler_schedule_attempts_total{result="error"}[5m]) and on (job, instance) berth_build_info) > 0.1
         for: 10m

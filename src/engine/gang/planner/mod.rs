@@ -18,6 +18,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(super) use cohort::{Cohort, has_claims, held};
+pub(in crate::engine) use eviction::Leads;
 pub use shortfall::Shortfall;
 
 use super::confinement::Confinement;
@@ -25,6 +26,7 @@ use crate::config::Config;
 use crate::engine::judge::Choice;
 use crate::engine::{Engine, Options, Transaction};
 use crate::model::{GangId, Map, Pod, Str};
+use crate::plugins::PluginSet;
 use crate::plugins::eviction_policy::EvictionPolicy;
 use crate::state::{NodeSet, Quorum, Slot, State};
 use cohort::Room;
@@ -54,20 +56,25 @@ pub struct Seat {
 }
 
 /// A gang that has enough members to reach its minimum, and what the filters say about them.
-pub(super) struct Task {
-    pub id: GangId,
+pub(in crate::engine) struct Task {
+    pub(super) id: GangId,
     /// The most constrained come first.
-    pub cohorts: Vec<Cohort>,
+    pub(super) cohorts: Vec<Cohort>,
     /// How many of them must be placed.
-    pub missing: Quorum,
-    pub confinement: Option<Confinement>,
+    pub(super) missing: Quorum,
+    pub(super) confinement: Option<Confinement>,
     /// The node for which each member was nominated, by the member's name.
-    pub nominations: Map<Str, Slot>,
-    pub config: Arc<Config>,
-    pub options: Options,
+    pub(super) nominations: Map<Str, Slot>,
+    pub(super) config: Arc<Config>,
+    pub(super) options: Options,
 }
 
 impl Task {
+    /// The filters that have something to say about any member.
+    pub fn filters(&self) -> PluginSet {
+        self.cohorts.iter().fold(PluginSet::default(), |all, cohort| all.or(cohort.filters))
+    }
+
     /// Whether placing one member can open a node to another. Otherwise a member that fits nowhere never will.
     fn is_relational(&self) -> bool {
         self.cohorts.iter().any(Cohort::is_relational)
@@ -107,7 +114,7 @@ impl Task {
 
 /// A count of the work that planning has done. The engine reads no clock, so this stands in for one.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Effort {
+pub(in crate::engine) struct Effort {
     /// Placements and evictions that were tried.
     steps: usize,
     /// Nodes and residents that were counted.
@@ -122,19 +129,21 @@ impl Effort {
 }
 
 /// One attempt's search. Each method either leaves a whole plan in the transaction, or leaves it as it was.
-pub(super) struct Planner<'a> {
+pub(in crate::engine) struct Planner<'a> {
     transaction: Transaction<'a>,
     task: &'a Task,
     pub effort: Effort,
     /// How many more placements may be spent on backtracking.
     backtracking: usize,
+    /// The only nodes on which to look for victims, if not all.
+    focus: Option<NodeSet>,
 }
 
 impl<'a> Planner<'a> {
     pub fn new(engine: &'a mut Engine, task: &'a Task, now: Duration) -> Self {
         let members: usize = task.cohorts.iter().map(|cohort| cohort.members.len()).sum();
         let effort = Effort { steps: task.cohorts.len() + members / 4, glances: 0 };
-        Self { transaction: engine.transaction(now), task, effort, backtracking: BACKTRACKING }
+        Self { transaction: engine.transaction(now), task, effort, backtracking: BACKTRACKING, focus: None }
     }
 
     /// Plans within the free room. Failing that, it evicts whom the policy allows, if one is given.

@@ -4,12 +4,15 @@
 //! the cheapest offers one after another. If that fails, as it can when they differ, every pod that may be evicted
 //! is taken out and the ordinary search runs. Either way, `trim` then spares each victim that is not needed.
 
+mod leads;
 mod offer;
 mod trim;
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::Arc;
+
+pub(in crate::engine) use leads::Leads;
 
 use super::domains::Domains;
 use super::search::{count_member, is_wanted};
@@ -152,7 +155,7 @@ impl Planner<'_> {
                 break;
             }
         }
-        if plans.is_empty() {
+        if plans.is_empty() && self.focus.is_none() {
             let draft =
                 self.clear_and_search(region, &mut Market::new(base, self.task, policy, Sharing::Whole));
             plans.extend(draft.and_then(|draft| self.trim(draft, &start, base, policy)));
@@ -196,6 +199,8 @@ impl Planner<'_> {
     }
 
     fn collect_offers(&mut self, cohort: usize, allowed: &NodeSet, market: &mut Market<'_>) -> Offers {
+        let focused = self.focus.as_ref().map(|focus| focus.and(allowed));
+        let allowed = focused.as_ref().unwrap_or(allowed);
         let prices =
             allowed.iter().filter_map(|slot| Some(Reverse((self.offer(cohort, slot, market)?.price, slot))));
         Offers { heap: prices.collect(), tried: NodeSet::default() }

@@ -7,7 +7,7 @@ use super::super::cohort::{Amounts, Room, has_claims};
 use super::super::{Cohort, Task};
 use crate::engine::preemption::Costs;
 use crate::model::{GangId, Pod, Set};
-use crate::plugins::eviction_policy::{EvictionPolicy, Harm};
+use crate::plugins::eviction_policy::{Allowance, EvictionPolicy, Harm};
 use crate::state::{Slot, State};
 
 /// The [`Harm`] of some evictions, for each member that they make room for.
@@ -25,6 +25,11 @@ impl Price {
     const fn of(harm: Harm, members: usize) -> Self {
         let Harm { violations, top_priority, priority_sum, start, .. } = harm;
         Self { violations, top_priority, priority_sum: priority_sum / members as i64, start }
+    }
+
+    /// Whether it is no more than that of one pod of this priority, which no budget protects.
+    pub fn is_within_one_pod_of(self, priority: i32) -> bool {
+        self.violations == 0 && self.top_priority <= priority && self.priority_sum <= Harm::weight(priority)
     }
 
     fn plus(self, other: Self) -> Self {
@@ -71,6 +76,7 @@ pub(super) struct Market<'a> {
     task: &'a Task,
     policy: &'a dyn EvictionPolicy,
     costs: Costs<'a>,
+    allowance: Option<Box<dyn Allowance + 'a>>,
     sharing: Sharing,
     /// How many members could still use the room that an eviction frees.
     pub members_left: usize,
@@ -89,6 +95,7 @@ impl<'a> Market<'a> {
             task,
             policy,
             costs: Costs::new(base, &task.options, policy),
+            allowance: policy.allowance(),
             sharing,
             members_left: task.missing.total,
             has_spread_a_price: false,
@@ -102,7 +109,11 @@ impl<'a> Market<'a> {
     pub fn evictable(&self, state: &State, cohort: &Cohort, slot: Slot) -> Vec<Arc<Pod>> {
         let residents = self.policy.evictable(cohort.sample(), state.nodes.residents(slot));
         let strangers = residents.iter().filter(|other| other.pod.gang_id() != Some(&self.task.id));
-        strangers.map(|resident| Arc::clone(&resident.pod)).collect()
+        let mut pods: Vec<_> = strangers.map(|resident| Arc::clone(&resident.pod)).collect();
+        if let Some(allowance) = &self.allowance {
+            pods.retain(|pod| is_leaving(self.base, pod) || allowance.covers(&[std::slice::from_ref(pod)]));
+        }
+        pods
     }
 
     /// How many of the cohort the node could take if everyone were evicted who may be.
@@ -159,11 +170,17 @@ impl<'a> Market<'a> {
         share
     }
 
-    /// The price of victims that make room for so many members. It is `None` if a strict budget forbids them.
+    /// The price of victims that make room for so many members. It is `None` if a strict budget or the
+    /// policy's allowance forbids them.
     pub fn price(&mut self, victims: &[Arc<Pod>], members: usize) -> Option<Price> {
         let staying: Vec<_> = victims.iter().filter(|pod| !is_leaving(self.base, pod)).cloned().collect();
         let bill = self.costs.bill(&staying);
         if self.costs.budgets.is_strict && bill.overdrawn.is_some() {
+            return None;
+        }
+        if let Some(allowance) = &self.allowance
+            && !self.costs.are_within(&**allowance, &staying)
+        {
             return None;
         }
         let mut price = Price::of(bill.for_single_pods, self.share(members));
@@ -195,6 +212,9 @@ impl<'a> Market<'a> {
         }
         if !is_leaving(self.base, &victim) {
             self.costs.note_loss(&victim);
+            if let Some(allowance) = &mut self.allowance {
+                allowance.spend(&victim);
+            }
         }
         self.sold.push(victim);
     }
