@@ -1,6 +1,8 @@
 //! The clusters and workloads that the benchmarks share, and their tables.
 #![allow(dead_code, reason = "each benchmark uses its own part")]
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 
 use crate::support::objects::{HOST, Merge, PREFERRED, REQUIRED, ZONE, node, node_selector, object, pod};
@@ -24,6 +26,19 @@ pub fn is_quick() -> bool {
 pub fn is_wanted(name: &str) -> bool {
     let words: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
     words.is_empty() || words.iter().any(|word| name.contains(word))
+}
+
+/// The CPU time of this thread, which other work on the machine sways less than the time on a clock.
+pub fn cpu_time() -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is to a live timespec.
+    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &raw mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+pub fn median(mut figures: Vec<f64>) -> f64 {
+    figures.sort_by(f64::total_cmp);
+    figures[figures.len() / 2]
 }
 
 pub fn header(columns: &[&str]) {

@@ -13,22 +13,7 @@ mod planning;
 mod support;
 mod waiting;
 
-use std::time::Duration;
-
-use common::is_wanted;
-
-/// The CPU time of this thread, which other work on the machine sways less than the time on a clock.
-fn cpu_time() -> Duration {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the pointer is to a live timespec.
-    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &raw mut time) };
-    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
-}
-
-fn median(mut figures: Vec<f64>) -> f64 {
-    figures.sort_by(f64::total_cmp);
-    figures[figures.len() / 2]
-}
+use common::{cpu_time, is_wanted, median};
 
 fn main() {
     support::process::cap_memory(16 << 30);
