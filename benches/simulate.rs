@@ -1,5 +1,5 @@
-//! The shipped binary on a dump as kubectl prints it, and on the two costliest questions, each at full size and
-//! at a tenth.
+//! The shipped binary on a dump as kubectl prints it, and on the costliest questions and plans, each at full
+//! size and at a tenth.
 
 mod common;
 #[path = "../tests/support/mod.rs"]
@@ -55,8 +55,19 @@ fn write_dump(path: &Path, is_json: bool, nodes: usize) {
     file.write_all(tail.as_bytes()).unwrap();
 }
 
-/// A cluster of Deployments with 30 running pods for each node, and 25 Pending pods for each of `stuck` more.
-fn write_workloads(path: &Path, nodes: usize, stuck: usize) {
+/// Why some workloads' pods are Pending.
+#[derive(Clone, Copy, PartialEq)]
+enum Backlog {
+    None,
+    /// Each is stuck in its own way: too large for any node, or for a pool that is misspelt.
+    Hopeless,
+    /// They need about twice the room that there is.
+    Crowded,
+}
+
+/// A cluster of Deployments with 30 running pods for each node. A backlog adds 5 Pending pods for each node.
+fn write_workloads(path: &Path, nodes: usize, backlog: Backlog) {
+    let stuck = if backlog == Backlog::None { 0 } else { nodes / 5 };
     let mut file = BufWriter::new(File::create(path).unwrap());
     write!(file, r#"{{"apiVersion":"v1","kind":"List","items":[{}"#, object("v1", "Namespace", "default"))
         .unwrap();
@@ -68,8 +79,10 @@ fn write_workloads(path: &Path, nodes: usize, stuck: usize) {
     for app in 0..nodes + stuck {
         let (name, replicas) = (format!("app{app}"), if app < nodes { 30 } else { 25 });
         let mut template = realistic(replica("mix", app, &name), 12);
-        if app >= nodes {
-            // Each stuck workload is stuck in its own way: too large, or for a pool that is misspelt.
+        if app >= nodes && backlog == Backlog::Crowded {
+            template["spec"]["containers"][0]["resources"]["requests"]["cpu"] =
+                (8 + app % 5 * 5).to_string().into();
+        } else if app >= nodes {
             template["spec"]["containers"][0]["resources"]["requests"]["cpu"] =
                 format!("{}m", 90_000 + app).into();
             if app % 2 == 0 {
@@ -121,6 +134,10 @@ fn measure(name: String, arguments: &str, answer: &str, tenth: &mut Option<f64>,
         .sum();
     let output = std::fs::read_to_string(output).unwrap();
     assert!(output.starts_with(answer), "{name}: {output:.600}");
+    if arguments.starts_with("plan") {
+        // A quick plan is worth little unless it is also good, so its verdict and its distance from the bound are shown.
+        eprintln!("{}", output.lines().take(3).collect::<Vec<_>>().join(" "));
+    }
     row(&[
         name,
         (dump.metadata().unwrap().len() >> 20).to_string(),
@@ -143,16 +160,21 @@ fn main() {
             });
         }
     }
-    for (word, arguments, has_stuck) in
-        [("lose", "check --lose node", false), ("triage", "explain --all", true)]
-    {
+    let questions = [
+        ("lose", "check --lose node", Backlog::None, "Passed"),
+        ("triage", "explain --all", Backlog::Hopeless, "Stuck: "),
+        ("plan grow", "plan grow", Backlog::Crowded, "Add "),
+        ("plan shrink", "plan shrink", Backlog::None, "Remove "),
+        ("plan insured", "plan shrink --lose topology.kubernetes.io/zone", Backlog::None, "Remove "),
+        ("plan upgrade", "plan upgrade pool=pool-0", Backlog::None, "Replace "),
+    ];
+    for (word, arguments, backlog, answer) in questions.into_iter().filter(|(word, ..)| is_wanted(word)) {
         let mut tenth = None;
-        for nodes in [100, 1000].into_iter().filter(|_| is_wanted(word)) {
-            let stuck = if has_stuck { nodes / 5 } else { 0 };
-            let name =
-                format!("`{arguments}`, {nodes} nodes, {} pods and {} Pending", nodes * 30, stuck * 25);
-            let answer = if has_stuck { format!("Stuck: {stuck} of") } else { "Passed".into() };
-            measure(name, arguments, &answer, &mut tenth, |path| write_workloads(path, nodes, stuck));
+        for nodes in [100, 1000] {
+            let pending = if backlog == Backlog::None { 0 } else { nodes * 5 };
+            let name = format!("`{arguments}`, {nodes} nodes, {} pods and {pending} Pending", nodes * 30);
+            let answer = if word == "triage" { format!("{answer}{} of", nodes / 5) } else { answer.into() };
+            measure(name, arguments, &answer, &mut tenth, |path| write_workloads(path, nodes, backlog));
         }
     }
 }

@@ -3,6 +3,7 @@
 mod html;
 mod logging;
 mod output;
+mod plan;
 mod questions;
 mod release;
 mod render;
@@ -85,6 +86,9 @@ enum Command {
     Queues(questions::Queues),
     /// Watch another scheduler, and report whether kube-berth would have decided the same. It writes nothing
     Shadow(Box<shadow::Flags>),
+    /// Find the nodes to add, remove or replace, or the pods to move. It prints commands, and runs none
+    #[command(subcommand)]
+    Plan(plan::Question),
     /// Write all that these commands read as one List, without secrets
     Snapshot(questions::Snapshot),
     /// Print completions for a shell
@@ -220,6 +224,7 @@ pub fn main() -> ExitCode {
         Some(Command::Queues(question)) => question.run(&common, persona).map(done),
         Some(Command::Check(question)) => question.run(&common, persona),
         Some(Command::Shadow(flags)) => flags.run(&common, persona),
+        Some(Command::Plan(question)) => question.run(&common, persona),
         Some(Command::Snapshot(question)) => question.run(&common).map(done),
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();

@@ -86,6 +86,12 @@ pub struct Annotations {
     /// Set by Kueue on the pods that it has admitted.
     #[serde(rename = "kueue.x-k8s.io/workload")]
     pub kueue_workload: Option<Str>,
+    /// Asks Cluster Autoscaler not to remove a node.
+    #[serde(rename = "cluster-autoscaler.kubernetes.io/scale-down-disabled")]
+    pub scale_down_disabled: Option<Str>,
+    /// Asks Karpenter neither to remove a node nor to replace it.
+    #[serde(rename = "karpenter.sh/do-not-disrupt")]
+    pub do_not_disrupt: Option<Str>,
 }
 
 impl Annotations {

@@ -20,6 +20,10 @@ pub struct Node {
     pub declared_features: NodeFeatures,
     /// When there is no API server to ask, the kubelets are the best sign of the cluster's release.
     pub kubelet_release: Option<Release>,
+    /// It has Cluster Autoscaler's `scale-down-disabled` annotation. Only plans read this and the next.
+    pub forbids_scale_down: bool,
+    /// It has Karpenter's `do-not-disrupt` annotation.
+    pub forbids_disruption: bool,
 }
 internable!(Vec<(Str, i64)>);
 
@@ -72,6 +76,8 @@ impl From<Envelope<Spec, Status>> for Node {
                 status.declared_features.iter().any(|name| name == feature.name())
             }),
             kubelet_release: Release::parse(&status.node_info.kubelet_version),
+            forbids_scale_down: metadata.annotations.scale_down_disabled.is_some_and(|value| value == "true"),
+            forbids_disruption: metadata.annotations.do_not_disrupt.is_some_and(|value| value != "false"),
         }
     }
 }

@@ -36,7 +36,7 @@ fn allows(need: Need, healthy: i64, member: &Member) -> bool {
 }
 
 impl Cluster {
-    fn budget_keys(&self, member: &Member) -> Vec<Key> {
+    pub(super) fn budget_keys(&self, member: &Member) -> Vec<Key> {
         let mut keys: Vec<_> =
             self.engine.state().groupings.budgets_of(&member.pod).map(|budget| budget.key.clone()).collect();
         keys.sort();
@@ -44,25 +44,35 @@ impl Cluster {
     }
 
     /// The pod as it is now, unless it has been preempted or deleted since it was listed.
-    fn still_there(&self, listed: &Member) -> Option<Arc<Member>> {
+    pub(super) fn still_there(&self, listed: &Member) -> Option<Arc<Member>> {
         let member = self.books.pods.get(&listed.pod.key)?;
         (member.pod.uid == listed.pod.uid && !member.pod.is_terminating).then(|| Arc::clone(member))
     }
 
-    fn drainable(&self, nodes: &BTreeSet<Str>) -> Vec<Arc<Member>> {
+    pub(super) fn drainable(&self, nodes: &BTreeSet<Str>) -> Vec<Arc<Member>> {
         let members = nodes.iter().flat_map(|node| self.members_on(node));
         members.filter(|member| !self.books.workload_of(member).belongs_to_nodes()).collect()
     }
 
     /// Evicts what it can from the nodes, which are cordoned already, and reports the pods that stay.
     pub(super) fn drain(&mut self, nodes: &BTreeSet<Str>, progress: Progress<'_>) {
-        let mut listed = self.drainable(nodes);
-        if listed.is_empty() {
-            return;
+        let listed = self.drainable(nodes);
+        if !listed.is_empty() {
+            let needs = self.budget_needs();
+            self.evict_as_budgets_allow(listed.clone(), &needs, progress);
+            self.report_leftovers(nodes, &listed, &needs);
         }
+    }
+
+    /// Asks the Eviction API for each pod again and again, until the cluster comes to rest.
+    pub(super) fn evict_as_budgets_allow(
+        &mut self,
+        mut listed: Vec<Arc<Member>>,
+        needs: &Map<Key, Need>,
+        progress: Progress<'_>,
+    ) {
         self.warn(self.rules.coverage.lacks("PodDisruptionBudget", "they may hold up the drain"));
         self.shuffle(&mut listed);
-        let needs = self.budget_needs();
         let mut queues: BTreeMap<Key, VecDeque<Arc<Member>>> = BTreeMap::new();
         for member in listed.iter().filter(|member| !member.pod.is_terminating) {
             match &self.budget_keys(member)[..] {
@@ -91,7 +101,20 @@ impl Cluster {
                 break;
             }
         }
-        self.report_leftovers(nodes, &listed, &needs);
+    }
+
+    /// Why the Eviction API would refuse the pod now, if it would.
+    pub(super) fn eviction_refusal(&self, member: &Member, needs: &Map<Key, Need>) -> Option<Trouble> {
+        match &self.budget_keys(member)[..] {
+            _ if member.facts.is_starting || member.awaited_claim.is_some() => None,
+            [] => None,
+            [budget] => {
+                let need = *needs.get(budget)?;
+                (!allows(need, self.healthy(budget), member))
+                    .then(|| self.held_by(budget, need.desired, member))
+            }
+            _ => Some(several_budgets()),
+        }
     }
 
     fn evict_within(&mut self, budget: &Key, need: Need, queue: &mut VecDeque<Arc<Member>>) {
@@ -120,11 +143,7 @@ impl Cluster {
                 .with_fix("delete the node, or give it the taint node.kubernetes.io/out-of-service"),
                 _ if is_new => comes_back(&member, &node),
                 [budget] => self.held_by(budget, needs.get(budget).and_then(|need| need.desired), &member),
-                _ => Trouble::new(
-                    Code::SeveralBudgets,
-                    "the Eviction API refuses a pod that more than one budget covers",
-                )
-                .with_fix("narrow the budgets' selectors until only one covers it"),
+                _ => several_budgets(),
             };
             let blocked = Blocked {
                 namespace: member.pod.key.namespace.clone(),
@@ -171,7 +190,12 @@ impl Cluster {
     }
 }
 
-fn comes_back(member: &Member, node: &str) -> Trouble {
+fn several_budgets() -> Trouble {
+    Trouble::new(Code::SeveralBudgets, "the Eviction API refuses a pod that more than one budget covers")
+        .with_fix("narrow the budgets' selectors until only one covers it")
+}
+
+pub(super) fn comes_back(member: &Member, node: &str) -> Trouble {
     if member.facts.is_pinned {
         let cause = format!("its pod is created with nodeName {node}, so it comes back to that node");
         return Trouble::new(Code::ComesBack, cause).with_fix("remove nodeName, or scale it to 0 first");

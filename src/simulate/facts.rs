@@ -32,6 +32,9 @@ pub struct PodFacts {
     pub has_cross_namespace_affinity: bool,
     /// A ReplicaSet that shrinks deletes the cheaper pods first.
     pub deletion_cost: i32,
+    /// The annotation by which it asks autoscalers not to evict it, if it has one.
+    #[serde(skip)]
+    pub protection: Option<&'static str>,
     /// Each of `requests.cpu`, `limits.memory` and so on that some container leaves out, with that container.
     /// This and `requests` are kept only for pods that have no node.
     pub unstated: Vec<(Str, Str)>,
@@ -143,6 +146,28 @@ struct Metadata {
 struct Annotations {
     #[serde(rename = "controller.kubernetes.io/pod-deletion-cost")]
     deletion_cost: Option<Str>,
+    #[serde(rename = "cluster-autoscaler.kubernetes.io/safe-to-evict")]
+    safe_to_evict: Option<Str>,
+    #[serde(rename = "karpenter.sh/do-not-disrupt")]
+    do_not_disrupt: Option<Str>,
+    /// The older name of `do-not-disrupt`.
+    #[serde(rename = "karpenter.sh/do-not-evict")]
+    do_not_evict: Option<Str>,
+}
+
+impl Annotations {
+    fn protection(&self) -> Option<&'static str> {
+        let is_set = |value: &Option<Str>| value.as_ref().is_some_and(|value| value != "false");
+        if self.safe_to_evict.as_deref() == Some("false") {
+            Some("cluster-autoscaler.kubernetes.io/safe-to-evict=false")
+        } else if is_set(&self.do_not_disrupt) {
+            Some("karpenter.sh/do-not-disrupt")
+        } else if is_set(&self.do_not_evict) {
+            Some("karpenter.sh/do-not-evict")
+        } else {
+            None
+        }
+    }
 }
 
 /// An entry of `managedFields`. A scheduler's binding leaves no trace there, so an entry that owns `nodeName`
@@ -239,6 +264,7 @@ impl From<Wire> for PodFacts {
             has_deadline: spec.active_deadline_seconds.is_some(),
             has_cross_namespace_affinity: spec.affinity.pod_affinity.cross_namespaces()
                 || spec.affinity.pod_anti_affinity.cross_namespaces(),
+            protection: metadata.annotations.protection(),
             deletion_cost: metadata.annotations.deletion_cost.and_then(|cost| cost.parse().ok()).unwrap_or(0),
             unstated: Vec::new(),
             requests: Vec::new(),

@@ -3,7 +3,7 @@
 //! `input` reads objects into an [`Inventory`], from which a [`Cluster`] is made. The stand-ins in `controllers`
 //! make and delete its pods, and `playback` carries out what the engine decides. `what_if`, `disruption` and
 //! `drain` change it. Each command then gives a plain value, which says nothing of how it is shown: a [`Report`],
-//! a [`Capacity`], a [`check::Check`], or an explanation. `standing` is how they all judge a workload.
+//! a [`Capacity`], a [`check::Check`], a plan or an explanation. `standing` is how they all judge a workload.
 
 mod admission;
 mod capacity;
@@ -20,6 +20,7 @@ mod input;
 mod inventory;
 mod kinds;
 mod layout;
+pub(crate) mod plan;
 mod playback;
 mod queues;
 mod report;

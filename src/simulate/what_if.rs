@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::cluster::RosterId;
+use super::cluster::{Member, RosterId};
 use super::{Cluster, Doubt, InputError, Origin, QueueEdit};
 use crate::model::{
-    CsiNode, Effect, HOSTNAME_LABEL, Interned, Kind, Map, Node, Object, Operator, Requirement, Selector, Set,
-    Str, Taint, UNREACHABLE_TAINT, UNSCHEDULABLE_TAINT, ZONE_LABEL, did_you_mean, is_label_key,
+    CsiNode, Effect, HOSTNAME_LABEL, Interned, Kind, Map, Node, Object, Operator, Pod, Requirement, Selector,
+    Set, Str, Taint, UNREACHABLE_TAINT, UNSCHEDULABLE_TAINT, ZONE_LABEL, did_you_mean, is_label_key,
     is_label_value,
 };
 
@@ -21,6 +21,17 @@ const MAX_NEW_NODES: usize = 1_000_000;
 pub struct NodeChoice {
     text: String,
     selector: Selector,
+}
+
+impl NodeChoice {
+    /// The node of this name, whatever characters that has.
+    pub(super) fn named(name: &Str) -> Self {
+        Self { text: name.to_string(), selector: Selector::default() }
+    }
+
+    pub(super) fn matches(&self, node: &Node) -> bool {
+        node.name == self.text || self.selector.matches(&node.labels)
+    }
 }
 
 impl FromStr for NodeChoice {
@@ -197,6 +208,8 @@ pub(super) fn copy_of(model: &Node, name: Str) -> Node {
         unschedulable: false,
         taints: Interned::new(taints),
         images: Interned::default(),
+        forbids_scale_down: false,
+        forbids_disruption: false,
         ..model.clone()
     };
     if node.labels.get(HOSTNAME_LABEL).is_some() {
@@ -207,7 +220,7 @@ pub(super) fn copy_of(model: &Node, name: Str) -> Node {
 }
 
 /// Puts nodes in an order that visits every zone in turn, so that a few copies are spread as evenly as many.
-fn across_zones(nodes: &mut Vec<Node>) {
+pub(super) fn across_zones(nodes: &mut Vec<Node>) {
     let mut seen: Map<Option<Str>, usize> = Map::default();
     let mut turns = Vec::new();
     for node in nodes.drain(..) {
@@ -221,7 +234,11 @@ fn across_zones(nodes: &mut Vec<Node>) {
 
 impl Cluster {
     /// The nodes that a choice means, by name. A selector passes over the nodes in `spared`.
-    fn chosen(&self, choice: Option<&NodeChoice>, spared: &Set<Str>) -> Result<Vec<Node>, InputError> {
+    pub(super) fn chosen(
+        &self,
+        choice: Option<&NodeChoice>,
+        spared: &Set<Str>,
+    ) -> Result<Vec<Node>, InputError> {
         let nodes = &self.engine.state().nodes;
         if let Some(node) = choice.and_then(|choice| nodes.named(&choice.text)) {
             return Ok(vec![Node::clone(node)]);
@@ -243,8 +260,37 @@ impl Cluster {
         Ok(chosen)
     }
 
-    /// Returns the names of the new nodes.
-    fn add_nodes(&mut self, mut models: Vec<Node>, count: usize) -> Vec<Str> {
+    /// Gives a new node copies of its model's static pods, and of those whose DaemonSet the input lacks. Returns
+    /// whether there were any.
+    fn copy_own_pods(&mut self, model: &Str, node: &Str) -> bool {
+        let mut members = self.members_on(model);
+        members.retain(|member| {
+            let workload = self.books.workload_of(member);
+            workload.belongs_to_nodes() && workload.template.is_none() && !member.pod.is_terminating
+        });
+        for member in &members {
+            let key = member.pod.key.sibling(&format!("{}-{node}", member.pod.key.name).into());
+            let uid = format!("simulated-{key}").into();
+            let pod = Pod { key, uid, volumes: Box::default(), ..member.pod.placed_on(node) };
+            self.enrol(Member { pod: Arc::new(pod), ..Member::clone(member) });
+        }
+        !members.is_empty()
+    }
+
+    /// Lets the DaemonSets alone act. Their pods tolerate a node that is not ready yet, so they reach a new node
+    /// before any that have been waiting for one.
+    pub(super) fn start_daemons(&mut self) {
+        let waiting = std::mem::take(&mut self.agenda.waiting);
+        let stirred = std::mem::take(&mut self.agenda.stirred);
+        self.stir_daemon_sets();
+        self.run_controllers();
+        self.schedule_all(&|_, _| {});
+        self.agenda.waiting.extend(waiting);
+        self.agenda.stirred.extend(stirred);
+    }
+
+    /// Returns the names of the new nodes. Call [`start_daemons`](Self::start_daemons) afterwards.
+    pub(super) fn add_nodes(&mut self, mut models: Vec<Node>, count: usize) -> Vec<Str> {
         let nodes = &self.engine.state().nodes;
         let names: Vec<_> = (1..)
             .map(|n| Str::from(format!("new-node-{n}")))
@@ -252,8 +298,10 @@ impl Cluster {
             .take(count)
             .collect();
         across_zones(&mut models);
+        let mut has_own_pods = false;
         for (model, name) in models.iter().cycle().zip(&names) {
             self.add(Object::Node(Arc::new(copy_of(model, name.clone()))));
+            has_own_pods |= self.copy_own_pods(&model.name, name);
             if let Some(drivers) = self.engine.state().storage.csi_nodes.get(&model.name) {
                 self.add(Object::CsiNode(Arc::new(CsiNode {
                     name: name.clone(),
@@ -268,9 +316,11 @@ impl Cluster {
                 Doubt::NotSimulated.about("New nodes have none of the devices that ResourceSlices publish."),
             );
         }
-        self.warn(
-            self.rules.coverage.lacks("DaemonSet", "their pods would take some of each new node's room"),
-        );
+        let effect = match has_own_pods {
+            true => "they may put other pods on new nodes than those that were copied from the old",
+            false => "their pods would take some of each new node's room",
+        };
+        self.warn(self.rules.coverage.lacks("DaemonSet", effect));
         names
     }
 
@@ -383,7 +433,9 @@ impl Cluster {
                 self.add(Object::Node(Arc::new(node)));
             }
         }
-        if !changes.is_empty() {
+        if !added.is_empty() {
+            self.start_daemons();
+        } else if !changes.is_empty() {
             self.stir_daemon_sets();
         }
         Ok(upsets)

@@ -20,6 +20,7 @@ mod nominations;
 mod optional_kinds;
 mod outcomes;
 mod packaging;
+mod plans;
 mod preemption;
 mod proxy;
 mod questions;

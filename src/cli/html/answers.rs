@@ -1,6 +1,7 @@
-//! The pages of `simulate`, `check` and `explain --all`.
+//! The pages of `simulate`, `check`, `plan` and `explain --all`.
 
 use super::{Block, Document, Section, Stuck};
+use crate::cli::plan::Account;
 use crate::cli::render::{self, Page, Tone};
 use crate::simulate::check::Check;
 use crate::simulate::explain::Triage;
@@ -91,5 +92,19 @@ pub fn triage(triage: &Triage, map: Comparison) -> Document {
     page.map = Some(map);
     page.stuck = triage.causes.iter().flat_map(|group| &group.workloads).filter_map(Stuck::of).collect();
     page.warn(&triage.warnings);
+    page
+}
+
+pub fn plan(account: &Account, map: Comparison) -> Document {
+    let mut page = Document::new(account.command, account.tone, &account.verdict);
+    page.figures.clone_from(&account.figures);
+    page.lead.clone_from(&account.remarks);
+    page.map = Some(map);
+    for table in &account.tables {
+        let block = Block::Table { header: table.header.clone(), rows: table.rows.clone() };
+        page.sections.push(Section::new(table.heading, [block]));
+    }
+    page.sections.push(Section::new("Commands", [Block::Code(account.commands.join("\n"))]));
+    page.warn(&account.warnings);
     page
 }

@@ -9,7 +9,7 @@ mod markup;
 mod shadow;
 mod tile;
 
-pub(super) use answers::{check, simulation, triage};
+pub(super) use answers::{check, plan, simulation, triage};
 pub(super) use shadow::shadow;
 
 use super::render::Tone;
@@ -31,6 +31,8 @@ pub(super) struct Document {
     command: &'static str,
     tone: Tone,
     verdict: String,
+    /// Sentences that qualify the verdict.
+    pub lead: Vec<String>,
     /// The few numbers that matter most, each with its name.
     pub figures: Vec<(&'static str, String)>,
     pub map: Option<Comparison>,
@@ -64,7 +66,6 @@ pub(super) enum Block {
         rows: Vec<Vec<String>>,
     },
     /// Lines to copy, such as commands.
-    #[allow(dead_code, reason = "no answer has commands yet")]
     Code(String),
 }
 
@@ -165,6 +166,7 @@ impl Document {
             command,
             tone,
             verdict,
+            lead: Vec::new(),
             figures: Vec::new(),
             map: None,
             stuck: Vec::new(),
@@ -192,6 +194,9 @@ impl Document {
             html.leaf("span", &[("role", "img"), ("aria-label", meaning)], sign);
             html.leaf("h1", &[], &self.verdict);
         });
+        if !self.lead.is_empty() {
+            html.leaf("p", &[("class", "lead")], self.lead.join(" "));
+        }
         html.nest("dl", &[("class", "figures")], |html| {
             for (name, value) in &self.figures {
                 html.nest("div", &[], |html| {

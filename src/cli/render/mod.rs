@@ -3,6 +3,7 @@
 pub(super) mod check;
 pub(super) mod explanation;
 mod gang;
+mod plan;
 mod queues;
 pub(super) mod shadow;
 pub(super) mod simulation;
@@ -13,6 +14,7 @@ use std::io::IsTerminal;
 
 pub use check::{check, check_as_markdown};
 pub use explanation::{explanation, triage};
+pub(super) use plan::plan;
 pub use queues::queues;
 pub use shadow::shadow;
 pub use simulation::{capacity, simulation};

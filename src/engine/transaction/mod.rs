@@ -110,6 +110,11 @@ impl Transaction<'_> {
         self.place_on(pod, node).ok().map(|()| slot)
     }
 
+    /// Puts the pod on its best node `within` a set, and spends nothing on saying why there is none.
+    pub(crate) fn place_within(&mut self, pod: &Arc<Pod>, within: &NodeSet) -> Option<Slot> {
+        self.try_place(pod, within, Choice::Best)
+    }
+
     /// Puts the pod on a node that the judge has just chosen for it.
     pub(super) fn place_on(&mut self, pod: &Arc<Pod>, node: Str) -> Result<(), String> {
         let engine = &mut *self.engine;

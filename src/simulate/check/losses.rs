@@ -33,13 +33,13 @@ impl FromStr for Loss {
 }
 
 /// Some nodes that are lost together.
-struct Domain {
-    name: Str,
-    nodes: Vec<Arc<Node>>,
+pub struct Domain {
+    pub name: Str,
+    pub nodes: Vec<Arc<Node>>,
 }
 
 impl Cluster {
-    fn domains(&mut self, loss: &Loss) -> Result<Vec<Domain>, InputError> {
+    pub(in crate::simulate) fn domains(&mut self, loss: &Loss) -> Result<Vec<Domain>, InputError> {
         let nodes = &self.engine.state().nodes;
         let (mut domains, mut unlabelled): (BTreeMap<Str, Vec<Arc<Node>>>, usize) = Default::default();
         for (_, node) in nodes.iter() {
@@ -80,7 +80,7 @@ impl Cluster {
         domain.nodes.iter().flat_map(|node| self.members_on(&node.name)).filter(matters).collect()
     }
 
-    fn lose(&mut self, domain: &Domain) {
+    pub(in crate::simulate) fn lose(&mut self, domain: &Domain) {
         // While the nodes only seem to be down, replacements are placed around the pods that are stuck there.
         for node in &domain.nodes {
             let mut failed = Node::clone(node);

@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+pub(super) use losses::Domain;
 pub use losses::Loss;
 
 use super::cluster::{Mode, RosterId};
@@ -86,8 +87,8 @@ pub(crate) struct Played {
 
 /// A workload before a change.
 #[derive(Clone, Default)]
-struct Baseline {
-    standing: Standing,
+pub(super) struct Baseline {
+    pub standing: Standing,
     updates: usize,
 }
 
@@ -177,7 +178,7 @@ impl Failure {
 }
 
 /// How many attempts to make, when one of them handles so many pods.
-fn attempts_for(pods: usize) -> usize {
+pub(super) fn attempts_for(pods: usize) -> usize {
     (PODS_FOR_ATTEMPTS / pods.max(1)).clamp(1, MAX_ATTEMPTS)
 }
 
@@ -187,12 +188,16 @@ impl Cluster {
     }
 
     /// Every workload as it is now. For a CronJob, that is how its next run would fare.
-    fn baselines(&mut self) -> Map<RosterId, Baseline> {
+    pub(super) fn baselines(&mut self) -> Map<RosterId, Baseline> {
         let mut baselines: Map<_, _> = self.books.ids().map(|id| (id, self.baseline(id))).collect();
         for id in self.periodic() {
             baselines.insert(id, self.try_run(id, |cluster| cluster.baseline(id)));
         }
         baselines
+    }
+
+    pub(super) fn is_worse_than(&self, id: RosterId, before: &Baseline) -> bool {
+        before.is_better_than(&self.standing(id), self.books.roster(id).updates)
     }
 
     /// The nodes that have taints which evict.

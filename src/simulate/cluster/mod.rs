@@ -65,7 +65,7 @@ pub(super) enum Mode {
 }
 
 /// The work that is left before the cluster comes to rest.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Agenda {
     /// The pods that the engine has not been given yet, oldest first.
     pub waiting: Vec<Key>,
@@ -145,6 +145,24 @@ impl Cluster {
             models: self.models.clone(),
             ..Self::around(self.engine.fork(), Arc::clone(&self.rules))
         }
+    }
+
+    /// A copy of a cluster whose scheduler has not run yet, with all the work that is still to be done.
+    pub(super) fn duplicate(&self) -> Self {
+        Self { agenda: self.agenda.clone(), warnings: self.warnings.clone(), ..self.fork() }
+    }
+
+    /// A copy of a cluster that is at rest, on which the Pending pods will be tried again, in the same order.
+    pub(super) fn fork_with_pending(&self) -> Self {
+        let mut fork = Self { warnings: self.warnings.clone(), ..self.fork() };
+        self.pending_members().for_each(|member| fork.requeue(&member.pod.key));
+        fork
+    }
+
+    /// The pods that have been tried and have no node, in the order in which they came.
+    pub(super) fn pending_members(&self) -> impl Iterator<Item = &Arc<Member>> {
+        let keys = self.report.pending().map(|pod| Key::new(pod.namespace.clone(), pod.name.clone()));
+        keys.filter_map(|key| self.books.pods.get(&key)).filter(|member| member.is_pending())
     }
 
     pub(super) fn add(&mut self, object: Object) {

@@ -7,6 +7,7 @@ mod hints;
 mod offers;
 mod queue;
 mod rollout;
+mod room;
 mod storage;
 mod subject;
 mod triage;

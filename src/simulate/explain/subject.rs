@@ -59,6 +59,8 @@ impl Cluster {
         if let Some(Subject::Workload(ids)) = &known {
             ids.iter().for_each(|id| self.wake(*id));
         }
+        // `plan room` knows nothing of other changes or of single nodes, so with those it is not offered.
+        let untouched = (changes.is_empty() && only.is_none()).then(|| self.duplicate());
         if changes.is_empty() {
             self.mode = Mode::Explain;
             self.run_controllers();
@@ -79,14 +81,26 @@ impl Cluster {
         {
             self.engine = before;
         }
-        let explanation = match member {
-            Some(member) if !member.is_pending() => self.explain_placed(&member, only),
-            Some(member) => self.explain_waiting(&member, matches!(subject, Subject::Workload(_)), only),
+        let mut explanation = match &member {
+            Some(member) if !member.is_pending() => self.explain_placed(member, only),
+            Some(member) => self.explain_waiting(member, matches!(subject, Subject::Workload(_)), only),
             None => self.explain_absent(id, &subject),
         };
+        if let Some(cluster) = untouched.filter(|_| member.is_some_and(|member| member.is_pending())) {
+            explanation.offer_room(cluster);
+        }
         self.warn_of_broken_workloads(id);
         let owner = Some(self.books.roster(id).workload.name.clone()).filter(|owner| owner.kind != "Pod");
         Ok(Explanation { owner, warnings: self.all_warnings(), ..explanation })
+    }
+
+    /// The workload that a reference means, and the pod of it that `explain` would speak of.
+    pub(in crate::simulate) fn pod_meant(
+        &self,
+        reference: &str,
+        namespace: &str,
+    ) -> Result<(RosterId, Option<Arc<Member>>), InputError> {
+        self.pick(&self.subject(reference, namespace)?, reference)
     }
 
     /// Other workloads whose pods the API server refuses take no room here. Once they are mended, they will.

@@ -53,7 +53,7 @@ const WORKLOAD_FIELDS: [&str; 12] = [
 const FREE_TEXT: [&str; 5] = ["message", "description", "opaque", "data", "networkData"];
 
 /// The annotations that are read. One that ends in `/` or `-` stands for all that start with it.
-const ANNOTATIONS: [&str; 19] = [
+const ANNOTATIONS: [&str; 20] = [
     "pv.kubernetes.io/bind-completed",
     "volume.kubernetes.io/selected-node",
     "volume.beta.kubernetes.io/storage-class",
@@ -72,6 +72,7 @@ const ANNOTATIONS: [&str; 19] = [
     "cluster-autoscaler.kubernetes.io/safe-to-evict",
     "cluster-autoscaler.kubernetes.io/scale-down-disabled",
     "karpenter.sh/do-not-disrupt",
+    "karpenter.sh/do-not-evict",
     DIGEST_ANNOTATION,
 ];
 

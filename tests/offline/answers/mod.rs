@@ -7,6 +7,7 @@ mod files;
 mod operators;
 mod output;
 mod page;
+mod plans;
 mod quotas;
 mod rollouts;
 mod snapshot;

@@ -76,6 +76,12 @@ fn the_page_works_by_keyboard_and_finds_a_pod() {
     assert_has(browser.text("h1"), "Failed: the change causes 1 problem");
     assert_has(browser.text("#map"), "The map shows the worst loss, that of topology.kubernetes.io/zone=z1.");
     assert_eq!(browser.text(&tile("n1")), "× n1 –");
+
+    let roomy = [nodes(2), running(&deployment("web", 2, "1"), &["n1", "n2"])].concat();
+    browser.open(&page(&folder, "plan shrink", &roomy), None);
+    assert_has(browser.text("h1"), "Remove 1 of 2 nodes");
+    assert_eq!([browser.text(&tile("n1")), browser.text(&tile("n2"))], ["× n1 –", "n2 50%"]);
+    assert_has(browser.text(".code"), "kubectl cordon n1");
     assert!(browser.requests.iter().all(|url| url.contains("/page.html")), "{:?}", browser.requests);
 }
 
@@ -104,6 +110,11 @@ fn hostile_names_stay_text_on_the_page() {
         browser.tab_to(".tiles summary");
         browser.press("Enter");
         assert_has(browser.text(OPEN_NODE), &format!("default/{NAME}"));
+    }
+    for arguments in ["plan shrink", "plan grow"] {
+        browser.open(&page(&folder, arguments, &cluster), None);
+        assert_eq!(browser.ask("document.querySelectorAll('img, script, [onerror]').length"), 0);
+        assert_has(browser.text("table"), NAME);
     }
     assert!(browser.requests.iter().all(|url| url.contains("/page.html")), "{:?}", browser.requests);
 }
