@@ -207,7 +207,10 @@ fn pending(html: &mut Markup, when: &str, pods: &[Key]) {
 }
 
 pub(super) fn draw(html: &mut Markup, comparison: &Comparison) {
-    let tiles = tiles(comparison);
+    let mut tiles = tiles(comparison);
+    if tiles.len() > MAX_NAMED_TILES {
+        tiles.sort_by_key(Tile::rank);
+    }
     let mut resources = resources(&tiles);
     let left_out = resources.drain(resources.len().min(MAX_RESOURCES)..).len();
     let moments: &[_] =

@@ -2,7 +2,7 @@
 
 use super::map::{Moment, Views, percent};
 use super::markup::Markup;
-use crate::model::{Key, Str, format_amount};
+use crate::model::{CPU, Key, Str, format_amount};
 use crate::simulate::{NodeLayout, Share};
 
 /// A node at both moments. It exists at one of them at least.
@@ -62,6 +62,13 @@ impl<'a> Tile<'a> {
             (.., Some(node)) if node.is_cordoned => Some(CORDONED),
             _ => None,
         }
+    }
+
+    /// Where it stands among tiles that show no names. In order of name they would be noise, so the fullest come
+    /// first, and those that are marked come together at the end.
+    pub fn rank(&self) -> impl Ord + use<> {
+        let fullness = self.node.resources.get(CPU).copied().map_or(0, percent);
+        (self.mark(Moment::After).map(|mark| mark.word), std::cmp::Reverse(fullness))
     }
 
     /// Its name, with a word for each mark.
