@@ -92,7 +92,10 @@ fn warn_of_emptied_zones(cluster: &mut Cluster, sites: &[Site], gone: &[usize]) 
     let mut has_node: BTreeMap<_, bool> = BTreeMap::new();
     for (at, Site { node, .. }) in sites.iter().enumerate() {
         let Some(zone) = node.labels.get(ZONE_LABEL) else { continue };
-        *has_node.entry((pool_of(node), zone)).or_default() |= gone.binary_search(&at).is_err();
+        // No pool stands for the zone as a whole.
+        for pool in [None, pool_of(node)] {
+            *has_node.entry((pool, zone)).or_default() |= gone.binary_search(&at).is_err();
+        }
     }
     let emptied = has_node.into_iter().filter(|(_, has_node)| !has_node).map(|(place, _)| match place {
         (Some(pool), zone) => format!("{zone} of the pool {pool}"),

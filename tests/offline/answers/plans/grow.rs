@@ -2,6 +2,7 @@ use kube_berth::model::GangForm::Volcano;
 
 use super::*;
 use crate::support::gangs::{Job, RACK, racked, requires};
+use crate::support::queues::{gpu_nodes, of_gpus, queue, workers};
 
 /// The new nodes, each as `LIKE:COUNT`.
 fn added(plan: &Value) -> Vec<String> {
@@ -84,4 +85,12 @@ fn types_can_come_from_files_and_what_no_node_helps_is_named() {
     let files = [("cluster.yaml", documents(&cluster)), ("types.yaml", documents(&[zoned("big", "z9", 36)]))];
     let finished = among_files("plan grow -f cluster.yaml --node-types types.yaml -o json", &files, &[]);
     assert_eq!((finished.code, added(&finished.stdout.parse().unwrap())), (Some(0), vec!["big:1".into()]));
+}
+
+#[test]
+fn no_node_is_bought_for_pods_that_their_queue_would_hold_back() {
+    let team = queue("team", json!({"capability": of_gpus(8)}));
+    let grown = plan("grow", &[gpu_nodes(1, 4), vec![team], workers("team", 4, 4)].concat());
+    assert_eq!((added(&grown), &grown["pendingAfter"]), (vec!["n0:1".into()], &json!(2)));
+    assert_eq!(column(&grown["obstacles"], "reason"), ["queue", "queue"]);
 }

@@ -166,6 +166,7 @@ impl Case {
                 }
             }
         }
+        mixes.retain(|(cost, _)| *cost < limit);
         mixes.sort_by(|a, b| a.0.total_cmp(&b.0));
         mixes.into_iter().find(|(_, changes)| passes(inventory, changes)).map(|(cost, _)| cost)
     }
@@ -231,11 +232,12 @@ fn grow_passes_beats_any_single_type_and_is_close_to_the_best() {
     assert!(mean(&ratios) <= 1.05);
 }
 
-/// Puts each pod that is named on its new node.
+/// Puts each pod that is named on its new node, with the label that its ReplicaSet gives a new pod.
 fn move_pods(objects: &mut [Value], places: &BTreeMap<String, String>) {
     for object in objects.iter_mut().filter(|object| object["kind"] == "Pod") {
         if let Some(node) = places.get(name(object)) {
             object["spec"]["nodeName"] = node.as_str().into();
+            object["metadata"]["labels"]["pod-template-hash"] = "v1".into();
         }
     }
 }

@@ -79,4 +79,8 @@ fn it_warns_of_a_zone_that_it_empties() {
         shown("plan shrink", &cluster),
         "No node is left in z1. To survive losing a zone, give --lose",
     );
+    let pooled = zoned("n3", "z1", 1).with(json!({"metadata": {"labels": {"pool": "own"}}}));
+    let shown =
+        shown("plan shrink --price n3:0 --price n1:2 --price n2:1", &[cluster, vec![pooled]].concat());
+    assert!(shown.starts_with("Remove 1 of 3") && !shown.contains("No node is left"), "{shown}");
 }
