@@ -6,8 +6,8 @@
 //! 2. `layout` arranges the queues in a `tree`, and `division` works out their shares and who is next.
 //! 3. When a job's turn comes it makes a `bid`, which `limits` may refuse. `turn` does that for a single pod, and
 //!    `gang::queued` for a gang.
-//! 4. A job that does not fit may evict others: `planning` finds a plan, on the `grounds` that allow it.
-//! 5. Otherwise it is `waiting`, and if that lasts, a `hold` keeps room for it.
+//! 4. A job that does not fit may evict others: `planning` and `relief` find victims, on the `grounds` that allow it.
+//! 5. Otherwise it is `waiting` until a `review` or a change wakes it, and if that lasts, a `hold` keeps room for it.
 //!
 //! `report`, `outlook` and `status` tell people about it.
 
@@ -23,7 +23,9 @@ mod layout;
 mod limits;
 mod outlook;
 mod planning;
+mod relief;
 mod report;
+mod review;
 mod status;
 mod tree;
 mod turn;

@@ -1,7 +1,7 @@
 //! The jobs that have had their turn and could not start, and what gives them another.
 //!
-//! A change to a node wakes them as it does any pod. This adds what only queues know of: a limit that has room again,
-//! and pods that have become fair game for reclaim.
+//! A change to a node wakes them as it does any pod. This adds what only queues know of: a limit that has room again.
+//! `review` wakes those that could reclaim.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -10,20 +10,13 @@ use std::time::Duration;
 
 use super::amounts::Amounts;
 use super::bid::Limit;
-use super::charges::{job_created, millis};
+use super::charges::job_created;
 use super::limits::Counting;
 use super::tree::TeamId;
 use super::{Bid, JobId, QUEUE_CHANGED, Shares};
 use crate::engine::queue::Place;
 use crate::engine::{Complaint, Engine};
 use crate::model::{Map, Pod, Set};
-
-/// The waiting jobs are looked over at most this often.
-const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
-/// One review stops planning after about this long, and the next goes on from there.
-pub(super) const REVIEW_BUDGET: Duration = Duration::from_millis(20);
-/// Reviews get one part in this many of the engine's time.
-pub(super) const PACE: u32 = 32;
 
 /// What a job waits for.
 #[derive(Clone, Copy, PartialEq)]
@@ -50,7 +43,7 @@ pub(super) struct Wait {
     pub ask: Amounts,
     pub need: Amounts,
     pub shape: u64,
-    may_evict: bool,
+    pub may_evict: bool,
 }
 
 /// Every [`Wait`], by queue and in the order of its line.
@@ -61,13 +54,13 @@ pub(super) struct Waits {
     /// How many wait for something other than room on the nodes.
     limited: usize,
     /// Some limit may have more room than when the jobs were last checked against it.
-    is_stirred: bool,
+    pub is_stirred: bool,
     /// Something has changed since the last review that was not cut short.
-    has_changed: bool,
+    pub has_changed: bool,
     /// The scheduling queue's count of changes at that review, and the time.
-    reviewed: (u64, Duration),
-    is_review_unfinished: bool,
-    next_review: Duration,
+    pub reviewed: (u64, Duration),
+    pub is_review_unfinished: bool,
+    pub next_review: Duration,
     /// The shapes of the jobs that have found nothing to reclaim since the last review began.
     fruitless: Set<u64>,
 }
@@ -283,97 +276,5 @@ impl Engine {
             }
         }
         jobs.iter().for_each(|job| self.wake_job(job, now));
-    }
-
-    /// Does for the waiting jobs what has fallen due.
-    #[inline]
-    pub(in crate::engine) fn review_shares(&mut self, now: Duration) {
-        if self.shares.is_some() {
-            self.refresh_shares(now);
-            self.wake_limited(now);
-            self.review_gangs(now);
-            self.review_waits(now);
-        }
-    }
-
-    fn review_waits(&mut self, now: Duration) {
-        let is_paced = self.judge.options.paces_gangs;
-        let Some(shares) = &mut self.shares else { return };
-        // Where time stands still, a review is due whenever there is nothing else to do.
-        if if is_paced { now < shares.waits.next_review } else { self.queue.has_work() } {
-            return;
-        }
-        let waits = &mut shares.waits;
-        let have_pods_aged =
-            millis(waits.reviewed.1) < shares.charges.last_bound_at + millis(shares.settings.min_runtime);
-        let is_news = waits.has_changed || have_pods_aged || waits.reviewed.0 != self.queue.changes();
-        let mut cost = Duration::ZERO;
-        if is_news || waits.is_review_unfinished {
-            if !waits.is_review_unfinished {
-                waits.fruitless.clear();
-                (waits.has_changed, waits.reviewed) = (false, (self.queue.changes(), now));
-            }
-            cost += self.wake_reclaimers(if is_paced { REVIEW_BUDGET } else { Duration::MAX }, now);
-        }
-        if is_paced {
-            cost += self.review_hold(now);
-        }
-        if let Some(shares) = &mut self.shares {
-            // A job that was woken for room under a limit may have met an error, and left that room to the next.
-            shares.waits.is_stirred |= is_paced;
-            shares.waits.next_review = now + REVIEW_INTERVAL.max(cost * PACE);
-        }
-    }
-
-    /// Wakes the jobs that could now reclaim room, as many as their queues' shares allow. Returns the time that it took.
-    fn wake_reclaimers(&mut self, budget: Duration, now: Duration) -> Duration {
-        let mut cost = Duration::ZERO;
-        let Some(shares) = &mut self.shares else { return cost };
-        shares.waits.is_review_unfinished = false;
-        if shares.waits.is_empty() {
-            return cost;
-        }
-        shares.tree.divide();
-        if shares.tree.borrowers.is_empty() {
-            return cost;
-        }
-        let mut hopefuls = Vec::new();
-        for (team, line) in &shares.waits.by_team {
-            for wait in line
-                .values()
-                .filter(|wait| wait.may_evict && !matches!(wait.cause, Cause::Barred | Cause::Victims))
-            {
-                if shares.tree.is_within_share(*team, *team, &wait.ask)
-                    && !shares.waits.is_fruitless(wait.shape)
-                {
-                    hopefuls.push((*team, wait.job.clone(), wait.shape, wait.ask.clone()));
-                }
-            }
-        }
-        let (mut promising, mut woken) = (Set::default(), Map::<TeamId, Amounts>::default());
-        for (team, job, shape, mut ask) in hopefuls {
-            let Some(shares) = &mut self.shares else { break };
-            ask.shift(woken.entry(team).or_default(), 1);
-            if shares.waits.is_fruitless(shape) || !shares.tree.is_within_share(team, team, &ask) {
-                continue;
-            }
-            if !promising.contains(&shape) {
-                if cost > budget {
-                    shares.waits.is_review_unfinished = true;
-                    break;
-                }
-                let Some(mut bid) = self.bid_of(&job, now).filter(|bid| !bid.is_hopeless()) else { continue };
-                let plan =
-                    self.with_task_of(&job, |engine, task| engine.plan_reclaim(&mut bid, task, None, now));
-                cost += bid.cost;
-                if plan.flatten().is_none() {
-                    continue;
-                }
-                promising.insert(shape);
-            }
-            woken.insert(team, ask);
-            self.wake_job(&job, now);
-        }
-        cost
     }
 }
