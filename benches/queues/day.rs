@@ -64,6 +64,7 @@ fn submissions(seed: u64) -> Vec<Work> {
                 queue: team.name.into(),
                 members,
                 gpus,
+                millicores: 10,
                 priority: 0,
                 arrives: at as u64,
                 lasts,

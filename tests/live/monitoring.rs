@@ -65,6 +65,23 @@ fn labels_and_credentials_can_be_chosen() {
 }
 
 #[test]
+fn the_chart_installs_the_queue_crd_and_passes_the_settings_on() {
+    let objects = render("gangs.installCRDs.queues=true,queues.holdAfter=5m");
+    assert_eq!(
+        find(&objects, "CustomResourceDefinition")["metadata"]["name"],
+        "queues.scheduling.volcano.sh"
+    );
+    let mut files =
+        objects.iter().filter_map(|object| object["data"].as_object()).flat_map(|data| data.values());
+    let file = files.find(|file| text(file).contains("KubeSchedulerConfiguration")).unwrap();
+    let config: Value = serde_saphyr::from_str(text(file)).unwrap();
+    assert_eq!(
+        config["profiles"][0]["pluginConfig"][1],
+        json!({"name": "Queues", "args": {"holdAfter": "5m"}})
+    );
+}
+
+#[test]
 fn the_token_that_the_chart_creates_reads_metrics_and_no_pods() {
     let (plane, port) = (Plane::start(), free_port());
     let _berth = plane.berth(&[&format!("--secure-port={port}")]);

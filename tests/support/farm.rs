@@ -20,8 +20,9 @@ const GRACE: u64 = 5;
 pub struct Work {
     pub queue: String,
     pub members: usize,
-    /// For each member.
+    /// For each member, as is the next. A node has 96 cores.
     pub gpus: u32,
+    pub millicores: u32,
     pub priority: i32,
     pub arrives: u64,
     /// `None` if it never ends. It starts again from nothing after an eviction.
@@ -61,6 +62,8 @@ pub struct Farm {
     pub now: u64,
     pub runs: Vec<Run>,
     pub last_eviction: Option<u64>,
+    /// While it is set, one binding or eviction in five fails.
+    pub faults: Option<fastrand::Rng>,
     events: BTreeMap<(u64, usize), Event>,
     /// Numbers the events and the pods.
     serial: usize,
@@ -82,12 +85,13 @@ impl Farm {
             now: 0,
             runs: Vec::new(),
             last_eviction: None,
+            faults: None,
             events: BTreeMap::new(),
             serial: 0,
         };
         for (index, work) in work.into_iter().enumerate() {
-            let mut member =
-                Job::new(GangForm::Labels, &format!("job{index}"), work.members).member(0, "10m");
+            let mut member = Job::new(GangForm::Labels, &format!("job{index}"), work.members)
+                .member(0, &format!("{}m", work.millicores));
             if work.members == 1 {
                 member["metadata"]["labels"] = json!({});
             }
@@ -166,7 +170,18 @@ impl Farm {
     }
 
     fn perform(&mut self, action: Action) {
+        let fails = self.faults.as_mut().is_some_and(|faults| faults.u8(..5) == 0);
         match action {
+            Action::Bind(placement) if fails => {
+                self.engine
+                    .conclude(Outcome::BindFailed { placement, cause: "refused".into() }, self.clock());
+            }
+            Action::Evict { preemptor, victims, .. } if fails => {
+                self.engine.conclude(
+                    Outcome::Evicted { preemptor, deleted: Vec::new(), spared: victims },
+                    self.clock(),
+                );
+            }
             Action::Bind(placement) => {
                 let (index, now) = (run_of(&placement.pod), self.now);
                 self.show(Pod { start_time: now as i64, ..placement.pod.placed_on(&placement.node) });

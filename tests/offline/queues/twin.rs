@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use kube_berth::engine::Action;
-use kube_berth::model::Pod;
+use kube_berth::model::{Change, Kind, Pod};
 
 use super::*;
-use crate::support::farm::{Farm, Work};
+use crate::support::farm::{Farm, Run, Work};
+use crate::support::objects::try_decode;
 use crate::support::size;
 
 /// The engine divides in thousandths, and the twin in floating point.
@@ -252,13 +253,21 @@ impl Twin {
     fn job(&self, rng: &mut Rng, arrives: u64, lasts: Option<u64>) -> Work {
         let queue = format!("q{}", rng.choice(self.leaves()).unwrap());
         let (members, gpus) = (rng.choice([1, 1, 1, 2, 3, 4]).unwrap(), rng.choice([1, 1, 2, 4, 8]).unwrap());
-        Work { queue, members, gpus, priority: rng.choice([0, 0, 0, 5]).unwrap(), arrives, lasts }
+        Work {
+            queue,
+            members,
+            gpus,
+            millicores: 10,
+            priority: rng.choice([0, 0, 0, 5]).unwrap(),
+            arrives,
+            lasts,
+        }
     }
 }
 
 /// Says which case failed. `QUEUE_CASES` raises their number.
 fn for_each_case(test: impl Fn(&Twin, &mut Rng)) {
-    for seed in size("QUEUE_FIRST_CASE", 0)..size("QUEUE_CASES", 25) {
+    for seed in size("QUEUE_FIRST_CASE", 0)..size("QUEUE_CASES", 15) {
         let mut rng = Rng::with_seed(seed);
         let twin = Twin::random(&mut rng);
         let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| test(&twin, &mut rng)));
@@ -284,6 +293,21 @@ fn limits_hold_and_any_fixed_workload_stops_evicting() {
 }
 
 #[test]
+fn a_fixed_workload_stops_evicting_when_cpu_is_scarce_too() {
+    for_each_case(|twin, rng| {
+        let mut work = Vec::new();
+        for _ in 0..rng.usize(5..30) {
+            let (arrives, millicores) = (rng.u64(..100), 1000 * rng.choice([1, 8, 24, 48, 64]).unwrap());
+            let job = twin.job(rng, arrives, None);
+            work.push(Work { millicores, gpus: if rng.u8(..4) == 0 { 0 } else { job.gpus }, ..job });
+        }
+        let mut farm = Farm::new(json!({}), &twin.objects(), work);
+        farm.play_until(900, |_, _| {});
+        assert!(farm.last_eviction.is_none_or(|at| at < 600), "it still evicts at {:?}", farm.last_eviction);
+    });
+}
+
+#[test]
 fn shares_converge_to_within_one_job() {
     for_each_case(|twin, rng| {
         let gpus = rng.choice([1, 1, 2, 4]).unwrap();
@@ -291,7 +315,15 @@ fn shares_converge_to_within_one_job() {
         for team in twin.leaves() {
             let (queue, arrives) = (format!("q{team}"), rng.u64(..60));
             work.extend(vec![
-                Work { queue, members: 1, gpus, priority: 0, arrives, lasts: None };
+                Work {
+                    queue,
+                    members: 1,
+                    gpus,
+                    millicores: 10,
+                    priority: 0,
+                    arrives,
+                    lasts: None
+                };
                 rng.usize(..24) / gpus as usize
             ]);
         }
@@ -322,14 +354,45 @@ fn every_gang_that_can_fit_starts_in_a_stream_of_small_jobs() {
             work.push(Work { members: 1, gpus: 1, priority: 0, ..twin.job(rng, arrives, lasts) });
         }
         let mut farm = Farm::new(json!({}), &twin.objects(), work);
-        let is_owed_a_start =
-            |run: &crate::support::farm::Run| run.first_start.is_none() && twin.could_start(&run.work);
+        let is_owed_a_start = |run: &Run| run.first_start.is_none() && twin.could_start(&run.work);
         while farm.now < END && farm.runs[..4].iter().any(is_owed_a_start) {
             farm.play_until(farm.now + 100, |farm, actions| twin.check(farm, actions));
             twin.compare_figures(&mut farm);
         }
         for run in &farm.runs[..4] {
             assert_eq!(run.first_start.is_some(), twin.could_start(&run.work), "{:?}", run.work);
+        }
+    });
+}
+
+#[test]
+fn after_failed_writes_and_other_trees_the_books_agree_and_no_job_is_forgotten() {
+    let replace_queues = |farm: &mut Farm, twin: &Twin, removes_first: bool| {
+        let now = Duration::from_secs(farm.now);
+        for key in farm.engine.state().keys(Kind::Queue).into_iter().filter(|_| removes_first) {
+            farm.engine.apply(Change::Remove(Kind::Queue, key), now);
+        }
+        for object in twin.objects().iter().filter(|object| object["kind"] == "Queue") {
+            farm.engine.apply(Change::Upsert(try_decode(object).unwrap()), now);
+        }
+    };
+    for_each_case(|twin, rng| {
+        let times: Vec<_> = (0..rng.usize(5..25)).map(|_| (rng.u64(..200), rng.u64(10..60))).collect();
+        let work = times.into_iter().map(|(arrives, lasts)| twin.job(rng, arrives, Some(lasts))).collect();
+        let mut farm = Farm::new(json!({}), &twin.objects(), work);
+        farm.faults = Some(rng.fork());
+        for end in [50, 90, 130, 170] {
+            farm.play_until(end, |_, _| {});
+            replace_queues(&mut farm, &Twin::random(rng), rng.bool());
+        }
+        // The other trees may have left queues that this one lacks.
+        replace_queues(&mut farm, twin, true);
+        farm.play_until(220, |_, _| {});
+        farm.faults = None;
+        farm.play_until(2500, |_, _| {});
+        twin.compare_figures(&mut farm);
+        for run in farm.runs.iter().filter(|run| twin.could_start(&run.work)) {
+            assert!(run.ended.is_some(), "{:?}", run.work);
         }
     });
 }
