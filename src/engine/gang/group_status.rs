@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::Gangs;
 use super::standing::{Complaint, WAITING_FOR_MEMBERS};
 use crate::engine::status::UNSCHEDULABLE;
 use crate::engine::{Action, Engine};
-use crate::model::{GangForm, GangId, GroupCondition, GroupStatus, Kind, Pod, PodGroup, Str};
+use crate::model::{GangForm, GangId, GroupCondition, GroupStatus, Kind, Pod, PodGroup, Set, Str};
 use crate::state::Gang;
 
 /// The name that operators force on the pods of a Volcano PodGroup.
@@ -121,6 +122,12 @@ impl Engine {
         if std::mem::replace(&mut self.gangs.tracker(id).is_unreported, true) {
             return;
         }
+        // A standby never reports, so it would otherwise remember every PodGroup that it has ever seen.
+        let Gangs { unreported, trackers, .. } = &mut self.gangs;
+        if unreported.len() > 2 * trackers.len() {
+            let mut seen = Set::default();
+            unreported.retain(|(_, id)| trackers.contains_key(id) && seen.insert(id.clone()));
+        }
         if is_awaited {
             self.gangs.unreported.push_front((now, id.clone()));
         } else {
@@ -168,5 +175,32 @@ impl Engine {
             GangForm::Volcano => volcano(counts, group, tracker.complaint.as_ref(), self.why_barred(group)),
             GangForm::Coscheduling | GangForm::Labels => coscheduling(counts),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use serde_json::json;
+
+    use super::*;
+    use crate::config::{Config, Document};
+    use crate::engine::Options;
+    use crate::model::{Change, Key, Object};
+
+    #[test]
+    fn a_standby_forgets_the_groups_that_have_gone() {
+        let config = Config::resolve(Document::default(), "default-scheduler").unwrap();
+        let (mut engine, now) = (Engine::new(Arc::new(config), Options::default()), Duration::ZERO);
+        let kind = GangForm::Volcano.kind().unwrap();
+        for name in (0..200).map(|index| format!("job-{}", index % 50)) {
+            let group = json!({"metadata": {"namespace": "default", "name": name}, "spec": {"minMember": 2}});
+            engine.apply(Change::Upsert(Object::from_value(kind, &group).unwrap()), now);
+            engine.tick(now);
+            assert!((1..10).contains(&engine.gangs.unreported.len()));
+            engine.apply(Change::Remove(kind, Key::new("default", name)), now);
+            engine.tick(now);
+        }
     }
 }
