@@ -78,6 +78,7 @@ fn unusual(name: &str) -> Value {
         "spec": {
             "volumes": volumes,
             "hostUsers": false,
+            "activeDeadlineSeconds": 600,
             "resourceClaims": [{"name": "a", "resourceClaimName": "named"}, {"name": "b", "resourceClaimTemplateName": "template"}],
         },
     }));

@@ -86,6 +86,7 @@ pub const POD: Message = &[
 const POD_SPEC: Message = &[
     Field(1, "volumes", List(&Object(VOLUME))),
     Field(2, "containers", List(&Object(CONTAINER))),
+    Field(5, "activeDeadlineSeconds", Number),
     Field(7, "nodeSelector", LABELS),
     Field(10, "nodeName", Text),
     Field(11, "hostNetwork", Flag),
