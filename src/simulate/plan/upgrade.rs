@@ -8,12 +8,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use super::cover::{Cover, load_of, share_of};
+use super::obstacles::is_control_plane;
 use super::proof::{Outcome, Prover, QUIETLY, ROUNDS, Setback};
-use super::{Addition, Obstacle, Plan};
-use crate::model::{Node, Set, Str, ZONE_LABEL};
+use super::{Addition, Obstacle, Plan, grouped};
+use crate::model::{Node, Set, Str};
 use crate::simulate::cluster::RosterId;
-use crate::simulate::usage::pool_of;
-use crate::simulate::what_if::across_zones;
+use crate::simulate::what_if::{across_zones, copy_of};
 use crate::simulate::{Cluster, Doubt, InputError, NodeChoice, Progress, WhatIf, WorkloadName};
 use crate::state::NodeSet;
 
@@ -50,13 +50,12 @@ pub struct Step {
 
 impl Step {
     fn new(added: &[Node], drained: &[Node], evictions: usize) -> Self {
-        let mut alike: BTreeMap<_, Addition> = BTreeMap::new();
-        for node in added {
-            let likeness =
-                (pool_of(node), node.labels.get(ZONE_LABEL), Vec::from_iter(node.allocatable.iter()));
-            alike.entry(likeness).or_insert_with(|| Addition::of(node, 0)).count += 1;
-        }
-        Self { add: alike.into_values().collect(), drain: names_of(drained), evictions }
+        let alike = grouped(added, |node| {
+            let copy = copy_of(node, Str::default());
+            (copy.labels, copy.taints, copy.allocatable)
+        });
+        let add = alike.iter().map(|same| Addition::of(same[0], same.len())).collect();
+        Self { add, drain: names_of(drained), evictions }
     }
 }
 
@@ -66,7 +65,7 @@ fn names_of(nodes: &[Node]) -> Vec<Str> {
 
 impl Cluster {
     /// The services that draining these nodes would stop altogether, each with the number of its nodes.
-    fn stopped_by(&self, nodes: &[Str]) -> Vec<(RosterId, usize)> {
+    pub(super) fn stopped_by(&self, nodes: &[Str]) -> Vec<(RosterId, usize)> {
         let mut inside: BTreeMap<RosterId, Vec<_>> = BTreeMap::new();
         for member in
             self.drainable(&nodes.iter().cloned().collect()).into_iter().filter(|member| member.is_running())
@@ -175,7 +174,18 @@ impl Cluster {
         let (rested, mut obstacles) = (&prover.rested, Vec::new());
         let (mut nodes, needs) = (rested.chosen(Some(choice), &Set::default())?, rested.budget_needs());
         nodes.retain(|node| {
-            rested.why_undrainable(node, rested, &needs).map(|held| obstacles.push(held)).is_none()
+            // Nothing here knows of etcd's quorum, which the wrong order would lose.
+            let held = if is_control_plane(node) {
+                let obstacle = Obstacle::new("control-plane", "it runs the control plane");
+                Some(
+                    obstacle
+                        .with_fix("replace these one at a time, with the cluster's installer")
+                        .on(&node.name),
+                )
+            } else {
+                rested.why_undrainable(node, rested, &needs)
+            };
+            held.map(|held| obstacles.push(held)).is_none()
         });
         // The emptiest go first, and zones take turns, so that no batch takes much of one zone's room.
         nodes.sort_by_cached_key(|node| {

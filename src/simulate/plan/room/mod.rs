@@ -212,6 +212,11 @@ impl Cluster {
             let Some(proposal) = proposer.next().filter(|_| !prover.is_spent()) else { break };
             match prover.prove(|prover, round| play(prover, round, &proposal, &member)) {
                 Ok(after) => {
+                    let victims = proposal.iter().flat_map(|stage| &stage.victims);
+                    for victim in victims.filter(|victim| victim.facts.has_empty_dir) {
+                        let text = format!("The pod {} loses its emptyDir when it moves.", victim.pod.key);
+                        prover.rested.warn(Doubt::DataLoss.about(text));
+                    }
                     room.moves = moves_of(&proposal, &after);
                     room.places = after.placed_like(&member) - prover.rested.placed_like(&member);
                     room.lower_bound = proposer.lower_bound.min(room.moves.len());

@@ -146,6 +146,14 @@ impl Cluster {
             warn_of_emptied_zones(&mut prover.rested, &sites, &gone);
         }
         let remove: Vec<_> = gone.iter().map(|at| sites[*at].node.name.clone()).collect();
+        let stopped = prover.start.stopped_by(&remove);
+        if let Some((id, _)) = stopped.first() {
+            let (all, first) =
+                (counted(stopped.len(), "workload"), &prover.start.books.roster(*id).workload.name);
+            prover.rested.warn(Doubt::AllAtOnce.about(format!(
+                "The drains move every pod of {all}, such as {first}. Without several replicas and a budget, each is down until its new pods are ready."
+            )));
+        }
 
         let cost_before: f64 = sites.iter().map(|site| site.cost).sum();
         let avoidable: Vec<_> =

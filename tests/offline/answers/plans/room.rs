@@ -95,3 +95,10 @@ fn a_pod_moves_to_make_room_for_the_one_that_must_move() {
         strings(&room["commands"]).into_iter().filter_map(|line| line.strip_prefix("kubectl ")).collect();
     assert_eq!(verbs, ["cordon n1", "cordon n2", "uncordon n2", "uncordon n1"]);
 }
+
+#[test]
+fn it_warns_of_the_data_that_a_move_loses() {
+    let scratch = in_template(json!({"spec": {"volumes": [{"name": "scratch", "emptyDir": {}}]}}));
+    let room = plan("room train", &laboratory(notebook("ann", 1).with(scratch)));
+    assert_has(room["warnings"].to_string(), "default/ann-0 loses its emptyDir");
+}

@@ -84,3 +84,11 @@ fn it_warns_of_a_zone_that_it_empties() {
         shown("plan shrink --price n3:0 --price n1:2 --price n2:1", &[cluster, vec![pooled]].concat());
     assert!(shown.starts_with("Remove 1 of 3") && !shown.contains("No node is left"), "{shown}");
 }
+
+#[test]
+fn it_warns_when_every_replica_would_move() {
+    let cluster = [sized(&[4, 4, 4]), running(&deployment("web", 2, "1"), &["n1", "n2"])].concat();
+    let shrinkage = plan("shrink --price n1:5 --price n2:5 --price n3:1", &cluster);
+    assert_eq!(strings(&shrinkage["remove"]), ["n1", "n2"]);
+    assert_has(shrinkage["warnings"].to_string(), "every pod of 1 workload");
+}

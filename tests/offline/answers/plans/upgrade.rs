@@ -60,3 +60,13 @@ fn it_names_the_nodes_that_cannot_go_and_the_workloads_that_will_blink() {
     assert_eq!(column(&upgrade["interrupted"], "name"), ["solo"]);
     assert_has(shown(&format!("plan {ALL}"), &cluster), "1 workload may be down for a moment");
 }
+
+#[test]
+fn the_control_plane_is_left_alone_and_unlike_nodes_get_their_own_replacements() {
+    let labels = ["node-role.kubernetes.io/control-plane", "amd64", "arm64"];
+    let labelled = |(node, label): (Value, &str)| node.with(json!({"metadata": {"labels": {label: ""}}}));
+    let cluster: Vec<_> = sized(&[4; 3]).into_iter().zip(labels).map(labelled).collect();
+    let upgrade = plan(&format!("{ALL} --spare 2"), &cluster);
+    assert_eq!(reasons(&upgrade["obstacles"]), ["n1 control-plane"]);
+    assert_eq!(column(&upgrade["steps"][0]["add"], "like"), ["n2", "n3"]);
+}
