@@ -18,7 +18,7 @@ impl Engine {
         let is_news = |kind: &Kind| {
             let visibility = features.visibility(*kind);
             !kind.is_required()
-                && !kind.is_for_batch()
+                && !kind.is_for_gangs()
                 && visibility != old.visibility(*kind)
                 && visibility != Visibility::Interrupted
         };

@@ -16,7 +16,24 @@ pub(crate) fn problem_with(state: &State, profile: &Profile, pod: &Pod) -> Optio
     if let Some(problem) = pod.problem() {
         return Some(problem.into());
     }
-    unseen_devices(state, profile, pod).or_else(|| unseen_attachments(state, profile, pod))
+    unseen_devices(state, profile, pod)
+        .or_else(|| unseen_attachments(state, profile, pod))
+        .or_else(|| unseen_queues(state, profile, pod))
+}
+
+/// Until the queues have been read, a pod could exceed its queue's limits, or preempt the pods of another.
+fn unseen_queues(state: &State, profile: &Profile, pod: &Pod) -> Option<String> {
+    if state.features.visibility(Kind::Queue) != Visibility::Interrupted || !state.queues.objects.is_empty() {
+        return None;
+    }
+    let group = pod.gang_id().and_then(|id| state.gangs.group(id));
+    let is_named = group.is_some_and(|group| group.spec.queue.is_some())
+        || pod.batch.as_ref().is_some_and(|terms| terms.queue.is_some());
+    let has_default =
+        profile.args.queues.uses_default_queue || state.queues.of_namespace.get(&pod.key.namespace).is_some();
+    let is_in_one = is_named || (has_default && !pod.is_infrastructure());
+    let cause = state.features.why_unseen(Kind::Queue).filter(|_| is_in_one)?;
+    Some(format!("pod belongs in a queue, and {cause}"))
 }
 
 fn unseen_devices(state: &State, profile: &Profile, pod: &Pod) -> Option<String> {

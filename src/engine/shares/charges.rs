@@ -279,6 +279,7 @@ impl Engine {
                 shares.charges.vacated.extend(state.pods().get(key).and_then(|record| record.slot));
             }
             shares.replace_charge(key, new);
+            shares.outdated.nodes |= is_on_cordoned_node(state, given);
         }
         if let Some(pod) = pod.filter(|_| !has_node) {
             let ticket = team.map(|line| Ticket { line, created: job_created(state, pod) });
@@ -316,4 +317,8 @@ pub(super) fn job_created(state: &State, pod: &Pod) -> i64 {
         || pod.pending.as_ref().map_or(i64::MAX, |pending| pending.created),
         |group| group.created,
     )
+}
+
+pub(super) fn is_on_cordoned_node(state: &State, pod: &Pod) -> bool {
+    pod.node_name.as_ref().and_then(|name| state.nodes.named(name)).is_some_and(|node| node.unschedulable)
 }

@@ -119,6 +119,9 @@ impl Taking<'_> {
 
     /// Whether the pods, which fall together, may be taken once `spent` has been.
     fn may_take_unit(&self, unit: &[Arc<Pod>], spent: &Spent) -> bool {
+        if unit.iter().all(|pod| WithinQueues::is_expendable(pod)) {
+            return true;
+        }
         let charged = || unit.iter().map(|pod| (pod, self.shares.charges.get(&pod.key)));
         let team = charged().next().and_then(|(_, charge)| charge).map(|charge| charge.team);
         let is_exposed = |pod: &Pod, charge: &Charge| {
@@ -138,8 +141,8 @@ impl fmt::Debug for Taking<'_> {
 impl EvictionPolicy for Taking<'_> {
     fn may_evict(&self, preemptor: &Pod, other: &Pod) -> bool {
         match self.grounds {
-            Grounds::Reclaim { .. } => self.may_reclaim(other),
-            Grounds::Priority => WithinQueues.may_evict(preemptor, other),
+            Grounds::Reclaim { .. } if !WithinQueues::is_expendable(other) => self.may_reclaim(other),
+            Grounds::Reclaim { .. } | Grounds::Priority => WithinQueues.may_evict(preemptor, other),
             Grounds::Patience => {
                 other.is_terminating || !other.is_service() || WithinQueues.may_evict(preemptor, other)
             }

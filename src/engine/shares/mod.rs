@@ -129,6 +129,15 @@ impl Engine {
         if has_new_units || outdated.pods {
             self.recount_all(now);
         }
+        if let Some(shares) = &mut self.shares {
+            // A cordoned node offers nothing more, but its pods take no room on the others either.
+            let nodes = &self.state.nodes;
+            let cordoned = nodes.iter().filter(|(_, node)| node.unschedulable);
+            let residents = cordoned.flat_map(|(slot, _)| nodes.residents(slot));
+            for charge in residents.filter_map(|resident| shares.charges.get(&resident.pod.key)) {
+                shares.tree.capacity.shift(&charge.amounts, 1);
+            }
+        }
         if outdated.queues || has_new_units {
             self.wake_all_limited(now);
             self.note_volcano_groups(now);

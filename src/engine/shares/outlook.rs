@@ -145,6 +145,10 @@ impl Engine {
                     "it needs {ask}, and its queue uses {used} of a share of {share}, so it waits for idle room"
                 ),
             ),
+            (None, None, None) if !bid.may_evict => (
+                Prospect::NoRoom,
+                "it is within its queue's share, but may not preempt, so it cannot reclaim".into(),
+            ),
             (None, None, None) => (
                 Prospect::NoRoom,
                 "it is within its queue's share, but nothing that may be reclaimed makes room for it".into(),

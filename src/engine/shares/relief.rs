@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use super::charges::Phase;
+use super::charges::is_on_cordoned_node;
 use super::grounds::{Grounds, Taking};
 use super::limits::{Ceiling, Counting};
 use super::{Bid, Shares};
@@ -45,6 +46,7 @@ impl Relief<'_> {
         let taking = Taking { shares: self.shares, bid: self.bid, grounds: self.grounds, now: self.now };
         let counts = |pod: &Pod| {
             taking.shares.charges.get(&pod.key).is_some_and(|c| c.amounts.get(ceiling.resource) > 0)
+                && (ceiling.capability.is_some() || !is_on_cordoned_node(self.state, pod))
         };
         let next = taking
             .candidates(self.state, ceiling.team)

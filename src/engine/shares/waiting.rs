@@ -44,6 +44,8 @@ pub(super) struct Wait {
     pub need: Amounts,
     pub shape: u64,
     pub may_evict: bool,
+    /// A limit stopped it, so no change to a node will wake it.
+    is_limited: bool,
 }
 
 /// Every [`Wait`], by queue and in the order of its line.
@@ -110,7 +112,8 @@ impl Shares {
         }
         if wait.cause == Cause::Room {
             self.tree.shift(team, |tally| &mut tally.unschedulable, &wait.ask, -1);
-        } else {
+        }
+        if wait.cause != Cause::Room || wait.is_limited {
             self.waits.limited -= 1;
         }
         Some(wait)
@@ -119,15 +122,17 @@ impl Shares {
     /// Whether what the job waits for may have come, as far as that is room under a limit. `woken` is what the
     /// jobs before it in line will take.
     fn has_room_for(&self, team: TeamId, wait: &Wait, woken: &Amounts) -> bool {
-        let counting = match wait.cause {
-            Cause::Barred | Cause::Room => return false,
-            Cause::Victims => self.counting_for(&wait.sample, true),
-            Cause::Limit => self.counting_for(&wait.sample, false),
-            Cause::RoomAndLimit => Counting { unschedulable: true, ..Counting::default() },
-        };
+        if wait.cause == Cause::Barred || (wait.cause == Cause::Room && !wait.is_limited) {
+            return false;
+        }
         let mut need = wait.need.clone();
         wait.need.iter().for_each(|(resource, _)| *need.at(resource) += woken.get(resource));
-        self.tree.obstacle(team, &need, counting).is_none()
+        let allows = |counting| self.tree.obstacle(team, &need, counting).is_none();
+        match wait.cause {
+            Cause::Victims => allows(self.counting_for(&wait.sample, true)),
+            Cause::RoomAndLimit if allows(Counting { unschedulable: true, ..Counting::default() }) => true,
+            _ => wait.is_limited && allows(self.counting_for(&wait.sample, false)),
+        }
     }
 }
 
@@ -157,6 +162,7 @@ impl Engine {
             need,
             shape: bid.shape(&self.state),
             may_evict: bid.may_evict,
+            is_limited: bid.is_limited(),
         };
         // A pod can have waited for its gang, and now wait for itself, or the other way round.
         let former = shares.waits.by_team.get(&bid.team).and_then(|line| line.get(&place));
@@ -165,7 +171,8 @@ impl Engine {
         }
         if cause == Cause::Room {
             shares.tree.shift(bid.team, |tally| &mut tally.unschedulable, &bid.ask, 1);
-        } else {
+        }
+        if cause != Cause::Room || wait.is_limited {
             shares.waits.limited += 1;
         }
         shares.waits.places.insert(bid.job.clone(), (bid.team, place.clone()));
@@ -199,6 +206,13 @@ impl Engine {
         if bid.keeps_nominations() {
             self.wait_for_victims(bid, now);
             return None;
+        }
+        // What is free is kept for a guarantee. That is a shortage of nodes, and more of them would end it.
+        if let Limit::Reached(ceiling) | Limit::Draining(ceiling) | Limit::Held(ceiling) = limit
+            && ceiling.capability.is_none()
+        {
+            let shortage = self.shares.as_ref()?.complain_of(limit);
+            return self.wait_for_room(bid, now).or(Some(shortage));
         }
         self.begin_waiting(
             bid,
@@ -265,7 +279,8 @@ impl Engine {
                 // Neighbours in a line are often alike, and then have the same answer.
                 let (mut last_refused, mut woken) = (None, Amounts::default());
                 for wait in line.values() {
-                    let likeness = Some((wait.shape, wait.cause, shares.holds.is_for(&wait.job)));
+                    let likeness =
+                        Some((wait.shape, wait.cause, wait.is_limited, shares.holds.is_for(&wait.job)));
                     if likeness != last_refused && shares.has_room_for(*team, wait, &woken) {
                         woken.shift(&wait.ask, 1);
                         jobs.push(wait.job.clone());

@@ -1,5 +1,7 @@
 //! Capabilities, guarantees, and queues that cannot be used.
 
+use kube_berth::model::{Kind, Visibility};
+
 use super::*;
 
 #[test]
@@ -131,4 +133,30 @@ fn huge_numbers_and_deep_trees_do_no_harm() {
     yard.add((0..4).map(|n| pod(&format!("giant-{n}"), "9e18").with(in_queue(["a", "b"][n % 2]))));
     assert_eq!(yard.add([worker("a-0", 1), worker("q499", 1)]).wait(70).bound, ["a-0"]);
     assert!(yard.says("q499").contains("more than 16 levels"));
+}
+
+#[test]
+fn an_idle_guarantee_does_not_turn_a_capability_into_a_shortage() {
+    let (a, b) = (json!({"reclaimable": false}), json!({"capability": of_gpus(1)}));
+    let mut yard = yard(1, &[("a", a), ("b", b), ("g", json!({"guarantee": {"resource": of_gpus(1)}}))]);
+    yard.add([worker("a-0", 7)]).run().add(workers("b", 2, 1)).wait(5);
+    assert_eq!([yard.reason("b-0"), yard.reason("b-1")], ["Unschedulable", "QueueLimitReached"]);
+    assert!(!yard.figures("b").longest_wait.is_zero());
+    assert_eq!(yard.delete("a-0").wait(11).count("b"), 1);
+}
+
+#[test]
+fn a_pod_in_a_queue_waits_until_the_queues_have_been_read() {
+    let mut yard = yard(1, &[]);
+    let show = |yard: &mut Yard, visibility| {
+        let mut features = yard.engine.state().features.clone();
+        features.set_visibility(Kind::Queue, visibility);
+        yard.engine.set_features(features, yard.now);
+    };
+    show(&mut yard, Visibility::Interrupted);
+    yard.add(workers("a", 2, 1)).add([pod("web", "1")]).wait(1);
+    assert_eq!(yard.counts(["a", "web"]), [0, 1]);
+    yard.add([queue("a", json!({"capability": of_gpus(1)}))]);
+    show(&mut yard, Visibility::Current);
+    assert_eq!(yard.wait(11).count("a"), 1);
 }

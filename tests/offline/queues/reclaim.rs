@@ -134,3 +134,19 @@ fn the_room_of_one_large_victim_serves_several_small_jobs() {
         assert_eq!((yard.bury().wait(3).count("b"), yard.evicted.len()), (8, 1));
     }
 }
+
+#[test]
+fn a_cordon_does_not_make_room_seem_scarce() {
+    let idle = json!({"guarantee": {"resource": of_gpus(2)}});
+    let mut yard = yard(3, &[("a", json!({})), ("b", json!({})), ("g", idle)]);
+    let cordoned = gpu_nodes(1, 8).remove(0).with(json!({"spec": {"unschedulable": true}}));
+    yard.add([worker("a-0", 8).with(on("n0")), cordoned]).wait(31).add([worker("b-0", 7)]).wait(3);
+    assert_eq!((yard.evicted.len(), yard.count("b")), (0, 1));
+}
+
+#[test]
+fn a_placeholder_gives_way_together_with_a_borrower() {
+    let mut yard = yard(1, &[("a", json!({})), ("b", json!({"deserved": of_gpus(8)}))]);
+    yard.add([worker("a-0", 4), with_gpus(pod("spare", "10m"), 4).with(priority(-10))]).wait(31);
+    assert_eq!(yard.add([worker("b-0", 8)]).wait(3).evicted.len(), 2);
+}
