@@ -16,7 +16,7 @@ use crate::support::{BERTH, eventually, pause, until};
 
 const QUEUES: &str = "/apis/scheduling.volcano.sh/v1beta1/queues";
 
-fn plane() -> Plane {
+pub fn plane() -> Plane {
     let plane = crate::gangs::plane();
     until("the CRD", || plane.api.try_get(QUEUES).is_ok());
     plane

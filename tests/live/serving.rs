@@ -4,9 +4,10 @@ use serde_json::{Value, json};
 
 use crate::support::client::text;
 use crate::support::http::{curl, metric};
-use crate::support::objects::{node, pod};
+use crate::support::objects::{Merge, config_file, node, on, pod};
 use crate::support::plane::Plane;
 use crate::support::process::{binaries, free_port, succeed};
+use crate::support::queues::{gpu_nodes, queue, with_queue_args, worker};
 use crate::support::{repository, until};
 
 const CHART_FILES: &str = "deploy/helm/kube-berth/files";
@@ -127,10 +128,15 @@ fn the_serving_certificate_is_reloaded() {
 
 #[test]
 fn prometheus_scrapes_it_and_every_dashboard_query_has_data() {
-    let (plane, tools) = (Plane::start(), binaries("tools"));
+    let (plane, tools) = (crate::queues::plane(), binaries("tools"));
     let [secure, plain, web] = [(); 3].map(|()| free_port());
     let token = scraper_token(&plane);
+    // For the panels about queues, one job starves behind another.
+    plane.api.create_all(gpu_nodes(1, 2).into_iter().chain([queue("a", json!({}))]));
+    plane.api.create_all([worker("a-old", 1).with(on("n0")), worker("a-new", 2)]);
+    let settings = plane.file("config.json", &config_file(with_queue_args(json!({"holdAfter": "1s"}))));
     let _berth = plane.berth(&[
+        &format!("--config={}", settings.display()),
         &format!("--secure-port={secure}"),
         &format!("--metrics-address=127.0.0.1:{plain}"),
         "--leader-elect",
@@ -177,7 +183,9 @@ fn prometheus_scrapes_it_and_every_dashboard_query_has_data() {
         metric(&scrape(), r#"scheduler_schedule_attempts_total{profile="kube-berth",result="scheduled"}"#)
             == f64::from(pods)
     });
-    assert_eq!(metric(&scrape(), r#"scheduler_pending_pods{queue="unschedulable"}"#), 1.0);
+    until("two pods to be parked", || {
+        metric(&scrape(), r#"scheduler_pending_pods{queue="unschedulable"}"#) == 2.0
+    });
     assert_eq!(curl(&format!("http://127.0.0.1:{plain}/metrics/resources"), &[]).0, 404);
     let exposition = std::fs::File::open(plane.file("metrics", &scrape())).unwrap();
     succeed(plane.command(tools.join("promtool")).args(["check", "metrics"]).stdin(exposition));
