@@ -223,7 +223,9 @@ fn explain_replicas(engine: &mut Engine, pods: &[Arc<Pod>], only: Option<&str>) 
     }
     if is_stuck {
         explanation.blame(why_pending(engine, pod));
-        let volumes = storage::obstacle(engine.state(), pod).into_iter().flat_map(|finding| finding.volumes);
+        let volumes = storage::obstacle(engine.state(), pod)
+            .into_iter()
+            .flat_map(|finding| finding.volumes(engine.state()));
         explanation.hints.extend(volumes.map(|text| Hint { id: "unsuitable-volume", text }));
     } else if let Some(trouble) = storage::awaited_provisioner(engine.state(), pod) {
         explanation.overrule(trouble);

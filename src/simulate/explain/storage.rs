@@ -15,12 +15,20 @@ const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 /// Why a claim can get no volume on any node.
 pub(super) struct Finding {
     pub trouble: Trouble,
-    /// What is wrong with each volume that came close.
-    pub volumes: Vec<String>,
+    /// The claim, if it needs an existing volume and none suits it.
+    unserved: Option<Key>,
+}
+
+impl Finding {
+    /// What is wrong with each volume that came close. It looks at every volume, so it is not for a list of pods.
+    pub fn volumes(&self, state: &State) -> Vec<String> {
+        let claim = self.unserved.as_ref().and_then(|key| state.storage.claims.get(key));
+        claim.map(|claim| unsuitable_volumes(state, claim)).unwrap_or_default()
+    }
 }
 
 fn finding(cause: String, fix: impl Into<String>) -> Option<Finding> {
-    Some(Finding { trouble: Trouble::new(Code::Storage, cause).with_fix(fix), volumes: Vec::new() })
+    Some(Finding { trouble: Trouble::new(Code::Storage, cause).with_fix(fix), unserved: None })
 }
 
 fn claims<'a>(state: &'a State, pod: &'a Pod) -> impl Iterator<Item = &'a Arc<VolumeClaim>> {
@@ -83,7 +91,6 @@ fn examine(state: &State, claim: &VolumeClaim) -> Option<Finding> {
         let cause = format!("the claim {key} has not been bound, although a volume suits it");
         return if waits { None } else { finding(cause, "if that lasts, check kube-controller-manager") };
     }
-    let volumes = unsuitable_volumes(state, claim);
     let found = match class {
         None if class_name.is_empty() => finding(
             format!("the claim {key} has no storage class, and no free volume suits it"),
@@ -107,7 +114,7 @@ fn examine(state: &State, claim: &VolumeClaim) -> Option<Finding> {
             format!("add a volume of that class with at least {}", format_amount("storage", claim.bytes)),
         ),
     };
-    found.map(|found| Finding { volumes, ..found })
+    found.map(|found| Finding { unserved: Some(key.clone()), ..found })
 }
 
 fn examine_named_volume(state: &State, claim: &VolumeClaim, name: &Str) -> Option<Finding> {
@@ -138,7 +145,7 @@ fn examine_named_volume(state: &State, claim: &VolumeClaim, name: &Str) -> Optio
 
 fn examine_class(state: &State, claim: &VolumeClaim, class: &StorageClass) -> Option<Finding> {
     if !class.waits_for_consumer {
-        return Some(Finding { trouble: waiting_for(state, claim, class), volumes: Vec::new() });
+        return Some(Finding { trouble: waiting_for(state, claim, class), unserved: None });
     }
     let has_nowhere =
         class.allowed_topologies.as_ref().is_some_and(|allowed| state.nodes.matching_any(allowed).is_empty());
@@ -246,7 +253,7 @@ fn unsuitable_volumes(state: &State, claim: &VolumeClaim) -> Vec<String> {
             state.storage.claims.get(&holder.key()).is_some_and(|other| holder.names(other))
         })
     };
-    volumes.sort_by_key(|volume| (is_in_use(volume), &volume.name));
+    volumes.sort_by_cached_key(|volume| (is_in_use(volume), &volume.name));
     let described = volumes
         .iter()
         .take(MAX_VOLUMES)
