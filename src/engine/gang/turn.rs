@@ -21,7 +21,7 @@ use crate::state::{NodeSet, Slot};
 pub(super) const GANG_CHANGED: &str = "PodGroupUpdate";
 /// Thousands of waiting gangs may be woken by every pod that ends. Their repeated attempts get one part in this
 /// many of the engine's time, after a first burst of one part of [`CREDIT`].
-const SHARE: u32 = 32;
+const SHARE: u32 = 64;
 const CREDIT: Duration = Duration::from_secs(2);
 /// While its victims go one by one, a gang checks its plan at most this often.
 const REST: Duration = Duration::from_secs(1);
