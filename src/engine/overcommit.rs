@@ -15,6 +15,9 @@ impl Engine {
         }
         let nodes = &self.state.nodes;
         let Some(slot) = nodes.slot(node) else { return };
+        if arrived.demand.requests.others.is_empty() && !nodes.ledger().is_overfilled(slot) {
+            return;
+        }
         let profile = &self.judge.config.profiles[self.profile_of(arrived).unwrap_or(0)];
         // An assumed pod may yet be recalled, so only bound pods count.
         let residents = nodes.residents(slot).iter().map(|resident| &resident.pod);

@@ -195,6 +195,9 @@ impl Engine {
     /// Holds room for the new version of a pending pod, and returns where.
     fn follow_nomination(&mut self, pod: &Arc<Pod>, now: Duration) -> Option<Str> {
         // Once we have decided a pod's nomination, its status only echoes that, and the echo may be late.
+        if pod.nominated_node().is_none() && self.state.nominations.is_empty() {
+            return None;
+        }
         let is_decided = self.queue.get(&pod.key).is_some_and(|entry| entry.reported.is_some());
         let node = if pod.is_terminating {
             None

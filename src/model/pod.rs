@@ -78,21 +78,23 @@ internable!(Owner, Vec<HostPort>, Vec<Str>);
 
 /// The fields that matter only until a pod has a node.
 #[derive(Clone, Debug, Default, PartialEq)]
+#[repr(C)]
 pub struct PendingStatus {
-    pub resource_version: Str,
-    pub generation: i64,
-    /// When the pod was created, in Unix seconds. It gives the order within a queue.
-    pub created: i64,
+    // Every attempt reads the first three, so they are kept in one cache line.
     /// The names of its `schedulingGates`. It is not scheduled until all are removed.
     pub gates: Vec<Str>,
     /// Its `status.nominatedNodeName`: the node on which preemption is making room for it.
     pub nominated_node: Option<Str>,
+    /// Why this scheduler cannot judge the pod at all.
+    pub problem: Option<String>,
+    pub resource_version: Str,
+    pub generation: i64,
+    /// When the pod was created, in Unix seconds. It gives the order within a queue.
+    pub created: i64,
     /// Its `PodScheduled` condition, kept so that the same one is not written again.
     pub condition: Option<Condition>,
     /// The resources that a container names with an amount of zero. They still call in the extenders that manage them.
     pub zero_resources: Vec<Str>,
-    /// Why this scheduler cannot judge the pod at all.
-    pub problem: Option<String>,
 }
 
 /// An entry of a pod's `status.conditions`.

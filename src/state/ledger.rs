@@ -61,6 +61,12 @@ impl Ledger {
         &self.rows[slot]
     }
 
+    /// Whether the node's pods ask for more CPU, memory or places than it has.
+    pub(crate) fn is_overfilled(&self, slot: Slot) -> bool {
+        let [cpu, memory, pods, _, _, all_cpu, all_memory, all_pods] = self.rows[slot].0;
+        cpu > all_cpu || memory > all_memory || pods > all_pods
+    }
+
     /// Copies the node's entries in the first `count` of the common columns to its row.
     fn update_row(&mut self, slot: Slot, count: usize) {
         let mut row = self.rows[slot];

@@ -47,6 +47,7 @@ pub struct FitArgs {
 
 impl FitArgs {
     /// Whether the filter takes no notice of the resource. Only an extended resource can be ignored.
+    #[inline]
     pub(crate) fn ignores(&self, resource: &str) -> bool {
         let is_named = self.ignored_resources.iter().any(|name| name == resource);
         let is_in_group = self.ignored_groups.iter().any(|group| resource.split('/').next() == Some(group));

@@ -10,6 +10,8 @@ use crate::state::{NodeSet, Slot, WORD, bits, vectorised};
 const BLOCK: usize = 64;
 /// In [`Column::rows`], a word whose exact scores are not known.
 const UNSETTLED: u32 = u32::MAX;
+/// In [`Column::rows`], the bit that says that a word's ceiling may be higher than any of its scores.
+const LOOSE: u32 = 1 << 31;
 
 /// Each node's two resource scores added together.
 ///
@@ -105,7 +107,8 @@ impl Column {
                 let scores = source.score_scattered(slots);
                 self.raise(fitting, slots, &scores);
                 for (slot, score) in slots.iter().zip(scores) {
-                    if let Some(row) = self.scores.get_mut(self.rows[slot / WORD] as usize) {
+                    self.rows[slot / WORD] |= LOOSE;
+                    if let Some(row) = self.scores.get_mut((self.rows[slot / WORD] & !LOOSE) as usize) {
                         row[slot % WORD] = score;
                     }
                 }
@@ -150,25 +153,38 @@ impl Leaderboard<'_> {
         highest(&self.column.block_ceilings).into()
     }
 
-    /// The best score among the `nodes` of one word. It is exact if it is above `floor`.
-    #[inline(always)]
-    fn best_in(&mut self, word: usize, nodes: u64, floor: i16) -> i16 {
-        let column = &mut *self.column;
-        if column.rows[word] == UNSETTLED {
-            let fitting = self.fitting.word(word);
-            if let Some(estimator) = &self.source.estimator {
+    /// Settles a word, unless an estimate shows that none of these nodes scores above `floor`. Returns whether it did.
+    #[inline(never)]
+    fn settle_if_promising(&mut self, word: usize, nodes: u64, floor: i16) -> bool {
+        let (column, fitting) = (&mut *self.column, self.fitting.word(word));
+        let is_promising = vectorised(
+            #[inline(always)]
+            || {
+                let Some(estimator) = &self.source.estimator else { return true };
                 let estimates = estimator.estimate(estimator.loads.word(word));
                 column.word_ceilings[word] =
                     column.word_ceilings[word].min(highest_among(&estimates, fitting));
-                if highest_among(&estimates, nodes & fitting) <= floor {
-                    return 0;
-                }
-            }
+                highest_among(&estimates, nodes & fitting) > floor
+            },
+        );
+        if is_promising {
             column.settle(&self.source, word, fitting);
         }
-        let scores = &column.scores[column.rows[word] as usize];
-        column.word_ceilings[word] = highest(scores);
-        highest_among(scores, nodes)
+        is_promising
+    }
+
+    /// The best score among the `nodes` of one word. It is exact if it is above `floor`.
+    #[inline(always)]
+    fn best_in(&mut self, word: usize, nodes: u64, floor: i16) -> i16 {
+        if self.column.rows[word] == UNSETTLED && !self.settle_if_promising(word, nodes, floor) {
+            return 0;
+        }
+        let Column { rows, scores, word_ceilings, .. } = &mut *self.column;
+        let scores = &scores[(rows[word] & !LOOSE) as usize];
+        if rows[word] & LOOSE != 0 {
+            (rows[word], word_ceilings[word]) = (rows[word] & !LOOSE, highest(scores));
+        }
+        if word_ceilings[word] > floor { highest_among(scores, nodes) } else { 0 }
     }
 
     /// The best of `nodes`, if it scores above `floor`. `draw` is a random number. It says where the search
@@ -177,35 +193,27 @@ impl Leaderboard<'_> {
         let (mut best, mut best_word) = (floor.clamp(0, i16::MAX.into()) as i16, None);
         let (words, blocks) = (self.column.words(), self.column.block_ceilings.len());
         let (start, pick) = ((draw >> 32) as usize % words.max(1), draw as u32);
-        vectorised(
-            #[inline(always)]
-            || {
-                for block in (start / BLOCK..blocks).chain(0..start / BLOCK) {
-                    if self.column.block_ceilings[block] <= best {
-                        continue;
+        for block in (start / BLOCK..blocks).chain(0..start / BLOCK) {
+            if self.column.block_ceilings[block] <= best {
+                continue;
+            }
+            let (low, high) = (block * BLOCK, words.min((block + 1) * BLOCK));
+            let pivot = low + start % BLOCK % (high - low);
+            let mut has_tightened = false;
+            for word in (pivot..high).chain(low..pivot) {
+                if self.column.word_ceilings[word] > best && nodes.word(word) != 0 {
+                    has_tightened |= self.column.rows[word] & LOOSE != 0;
+                    let score = self.best_in(word, nodes.word(word), best);
+                    (best, best_word) = if score > best { (score, Some(word)) } else { (best, best_word) };
+                    if best >= self.column.block_ceilings[block] {
+                        break;
                     }
-                    let mut promising = 0u64;
-                    let ceilings = self.column.word_ceilings.chunks(BLOCK).nth(block).unwrap_or_default();
-                    for (bit, ceiling) in ceilings.iter().enumerate() {
-                        promising |= u64::from(*ceiling > best) << bit;
-                    }
-                    let pivot = start % BLOCK % ceilings.len().max(1);
-                    for offset in bits(promising.rotate_right(pivot as u32)) {
-                        let word = block * BLOCK + (pivot + offset) % BLOCK;
-                        if self.column.word_ceilings[word] > best && nodes.word(word) != 0 {
-                            let score = self.best_in(word, nodes.word(word), best);
-                            if score > best {
-                                (best, best_word) = (score, Some(word));
-                            }
-                            if best >= self.column.block_ceilings[block] {
-                                break;
-                            }
-                        }
-                    }
-                    self.column.sum_up(block);
                 }
-            },
-        );
+            }
+            if has_tightened {
+                self.column.sum_up(block);
+            }
+        }
         // Several nodes of the word may share the best score. Any one of them will do.
         let word = best_word?;
         let tied =

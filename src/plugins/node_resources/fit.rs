@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::kernel::{Batch, Word};
 
-use crate::model::{Demand, Node, PODS, Pod, format_amount};
+use crate::model::{CPU, Demand, MEMORY, Node, PODS, Pod, format_amount};
 use crate::plugins::dynamic_resources::backing_class;
 use crate::plugins::{Cycle, Eviction, Filter, Overlay, Plugin, Point, Prepared, Profile, Reason, Reasons};
 use crate::plugins::{Sieve, Waiter};
@@ -95,7 +95,9 @@ impl<'a> Needs<'a> {
         let (mut needs, mut unknown) = (SmallVec::new(), 0);
         for (name, amount) in [(PODS, 1)].into_iter().chain(requests) {
             let account = ledger.account(name);
-            let is_backed = name.contains('/') && backing_class(state, profile, name).is_some();
+            let is_backed = !matches!(name, PODS | CPU | MEMORY)
+                && name.contains('/')
+                && backing_class(state, profile, name).is_some();
             if ledger.is_unknown(account) {
                 unknown += usize::from(!is_backed);
                 if is_backed || unknown > MAX_UNKNOWN_RESOURCES {

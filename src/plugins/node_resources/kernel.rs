@@ -40,6 +40,12 @@ fn lesser(a: f64, b: f64) -> f64 {
 /// The nodes that one pass of the kernel covers.
 pub(super) trait Batch: Copy {
     fn read(self, column: &CowVec<i64>) -> impl Borrow<[i64; WORD]>;
+
+    /// How many lanes are worth working out. The rest hold no node.
+    #[inline(always)]
+    fn lanes(self) -> usize {
+        WORD
+    }
 }
 
 /// The nodes of one word of a node set.
@@ -90,6 +96,12 @@ impl<'a> Gathered<'a> {
 }
 
 impl Batch for &Gathered<'_> {
+    /// Whole groups of vectors leave the compiler no remainder to work out singly.
+    #[inline(always)]
+    fn lanes(self) -> usize {
+        self.slots.len().div_ceil(16).min(WORD / 16) * 16
+    }
+
     #[inline(always)]
     fn read(self, column: &CowVec<i64>) -> impl Borrow<[i64; WORD]> {
         match self.ledger.common_columns().iter().position(|common| std::ptr::eq(*common, column)) {
@@ -111,7 +123,7 @@ fn for_each_load(
     let (allocatable, used) = (allocatable.borrow(), used.borrow());
     let request = term.request_at(moment) as f64;
     let mut all_bits = term.request;
-    for lane in 0..WORD {
+    for lane in 0..batch.lanes() {
         all_bits |= allocatable[lane] | used[lane];
         let offered = float(allocatable[lane]);
         each(lane, offered, lesser(float(used[lane]) + request, offered));
@@ -186,14 +198,14 @@ pub(super) fn score_batch(
     is_exact &= write_gaps(scorer, Moment::WithPod, batch, &mut gaps);
     match scorer.balance_rule {
         BalanceRule::Outcome => {
-            for lane in 0..WORD {
+            for lane in 0..batch.lanes() {
                 out[lane] = total(weights, sums[lane], divisors[lane], evenness(gaps[lane]));
             }
         }
         BalanceRule::Improvement => {
             let mut gaps_before: Lanes = [0.0; WORD];
             is_exact &= write_gaps(scorer, Moment::BeforePod, batch, &mut gaps_before);
-            for lane in 0..WORD {
+            for lane in 0..batch.lanes() {
                 let gain = evenness(gaps[lane]) - evenness(gaps_before[lane]);
                 let balanced = 50.0 + ((50.0 + gain) * 0.5).floor();
                 out[lane] = total(weights, sums[lane], divisors[lane], balanced);
