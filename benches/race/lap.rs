@@ -74,7 +74,10 @@ fn record(command: &mut Command, seen: &Seen) -> Child {
 
 impl Bindings {
     pub fn watch(plane: &Plane) -> Self {
-        let path = format!("{PODS}?watch=true&labelSelector=lap&fieldSelector=spec.nodeName!%3D");
+        // Without a version, the server waits for its cache to catch up with etcd. With an old etcd that takes a
+        // change to some pod, and the server ends the watch if none comes within three seconds.
+        let path =
+            format!("{PODS}?watch=true&resourceVersion=0&labelSelector=lap&fieldSelector=spec.nodeName!%3D");
         let (mut command, seen) = (plane.command(plane.bin.join("kubectl")), Seen::default());
         command.args(["get", "--raw", &path]).stdout(Stdio::piped());
         let watch = record(&mut command, &seen);
@@ -82,18 +85,16 @@ impl Bindings {
         Self { seen, command, watch }
     }
 
-    pub fn count(&self) -> usize {
+    pub fn count(&mut self) -> usize {
+        // A busy server drops a watch that falls behind. A new one begins with the pods that are bound already.
+        if self.watch.try_wait().unwrap().is_some() {
+            self.watch = record(&mut self.command, &self.seen);
+        }
         self.seen.lock().unwrap().len()
     }
 
     pub fn finish(mut self, count: usize) -> HashMap<String, (Instant, String)> {
-        wait(|| {
-            // A busy server drops a watch that falls behind. A new one begins with the pods that are bound already.
-            if self.watch.try_wait().unwrap().is_some() {
-                self.watch = record(&mut self.command, &self.seen);
-            }
-            self.count() >= count
-        });
+        wait(|| self.count() >= count);
         self.watch.kill().and_then(|()| self.watch.wait()).unwrap();
         std::mem::take(&mut self.seen.lock().unwrap())
     }
@@ -177,7 +178,7 @@ pub fn lap(plane: &Plane, runner: Runner, pods: &[Value], nodes: usize) -> Lap {
     plane.install();
     // A collection takes the server over a second, so every lap starts just after one.
     RUNTIME.block_on(plane.api.0.get_bytes("/debug/pprof/heap?gc=1")).unwrap();
-    let (events, bindings, began) = (count(plane, EVENTS), Bindings::watch(plane), Instant::now());
+    let (events, mut bindings, began) = (count(plane, EVENTS), Bindings::watch(plane), Instant::now());
     let server_cpu_at_start = plane.server.cpu_time();
     let process =
         (!matches!(runner, Runner::BindsOnly | Runner::BindsAndEvents)).then(|| start(plane, runner));
