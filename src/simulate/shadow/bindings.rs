@@ -65,6 +65,7 @@ impl Shadow {
         if self.sight != Sight::Live {
             return self.tally.count_unsure(Doubt::Late, false);
         }
+        self.tally.limited += u64::from(self.engine.why_limited(&pod.key, now).is_some());
         let allocated = self.rewind_allocations(pod, now);
         let is_late = waiter.was_seen_late(now);
         match appraise(&mut self.engine, pod, node) {

@@ -164,6 +164,7 @@ impl Shadow {
         }
         self.note_change(Subject::Node(name.clone()), now);
         let (Some(old), Some(new)) = (old, new) else {
+            self.forget_room_on(name);
             self.note_change(Subject::Domains, now);
             return true;
         };

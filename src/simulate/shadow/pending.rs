@@ -66,7 +66,7 @@ impl Shadow {
             .collect();
         let mut gangs_that_wait: Map<GangId, bool> = Map::default();
         for pod in keys.iter().filter_map(|key| self.stored_pod(key)).collect::<Vec<_>>() {
-            if preparing.contains(&pod.scheduler_name) || !self.is_neglected(&pod) {
+            if !self.is_neglected(&pod) {
                 continue;
             }
             let intent = Intent::of(&mut self.engine, &pod);
@@ -79,8 +79,10 @@ impl Shadow {
                     .entry(id.clone())
                     .or_insert_with(|| why_gang_waits(&mut self.engine, &pod).is_some())
             });
-            if waits_for_gang {
+            if waits_for_gang || self.engine.why_limited(&pod.key, now).is_some() {
                 self.waiting.entry(pod.key.clone()).and_modify(|waiter| waiter.room = Room::Lacking);
+            } else if preparing.contains(&pod.scheduler_name) {
+                self.waiting.entry(pod.key.clone()).and_modify(Waiter::postpone_report);
             } else {
                 self.report_pending(&pod, &intent, is_serious);
             }
@@ -146,6 +148,16 @@ impl Shadow {
         self.waiting.entry(pod.key.clone()).and_modify(|waiter| waiter.reported = reported);
         self.tally.count_disagreement(&finding);
         self.findings.add(finding);
+    }
+
+    /// The next node to arrive may be given the slot of this one, which is going, and must not pass for it.
+    pub(super) fn forget_room_on(&mut self, node: &Str) {
+        let Some(slot) = self.engine.state().nodes.slot(node) else { return };
+        for waiter in self.waiting.values_mut() {
+            if let Reported::Serious(feasible) = &mut waiter.reported {
+                feasible.remove(slot);
+            }
+        }
     }
 
     /// If a reported pod ends up where we would have put it, its scheduler was only slow, and has no rule that we lack.

@@ -68,6 +68,15 @@ impl Shadow {
         decision.kin.includes(self.engine.state(), &decision.pod, &other.pod)
     }
 
+    /// Such a node may have been in another domain for the other scheduler, or have gone.
+    fn has_kin_on_changed_node(&self, Decision { pod, window, kin, .. }: &Decision) -> bool {
+        let state = self.engine.state();
+        let others = state.pods().values().map(|record| &record.pod).filter(|other| other.uid != pod.uid);
+        let mut nodes =
+            others.filter(|other| kin.includes(state, pod, other)).flat_map(|other| &other.node_name);
+        nodes.any(|node| self.history.changed_around(*window, Subject::Node(node.clone())))
+    }
+
     /// Whether our copy of the pod's claims was behind, or one was deleted under the decision.
     fn were_claims_in_flux(&self, Decision { pod, window, .. }: &Decision) -> bool {
         let volumes = || pod.volume_claims().map(|(key, _)| key);
@@ -117,7 +126,12 @@ impl Shadow {
                     || has_moving_kin()
             }
             Plugin::InterPodAffinity => {
-                changed(Subject::Domains)
+                let may_matter = || {
+                    objection.lacks_company
+                        || changed(Subject::Labels(node()))
+                        || self.has_kin_on_changed_node(decision)
+                };
+                (changed(Subject::Domains) && may_matter())
                     || changed(Subject::Namespaces)
                     || (objection.lacks_company && has_moving_kin())
                     || self.has_racer(decision, |other| {

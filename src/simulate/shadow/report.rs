@@ -80,6 +80,8 @@ pub struct Tally {
     /// The pods that were created with a node, and so had no verdict.
     pub pinned: u64,
     pub gang_members: u64,
+    /// The bindings of pods that their team's queue would have held back.
+    pub limited: u64,
     #[serde(rename = "watchedSeconds", serialize_with = "seconds")]
     pub watched: Duration,
     /// The time during which a watch was down.
@@ -175,6 +177,12 @@ impl Tally {
             gaps.push(format!(
                 "{} had a sure verdict, and it takes {ENOUGH_BINDINGS}.",
                 many(sure, "binding")
+            ));
+        }
+        if self.limited > 0 {
+            gaps.push(format!(
+                "kube-berth's queues would have held back {}.",
+                many(self.limited, "bound pod")
             ));
         }
         if unsure > sure {

@@ -51,6 +51,8 @@ pub(super) enum Room {
 
 pub(super) enum Reported {
     No,
+    /// A report was due, but the room may be held for a pod whose volume is being made.
+    Postponed,
     Minor,
     /// With the nodes on which it then fitted.
     Serious(NodeSet),
@@ -93,7 +95,7 @@ impl Waiter {
 
     /// It was turned away and has room, and only time will tell whether its scheduler is slow or has another rule.
     pub fn is_open_question(&self) -> bool {
-        matches!(self.reported, Reported::Minor)
+        matches!(self.reported, Reported::Minor | Reported::Postponed)
             && refusal_of(&self.pod).is_some()
             && matches!(self.room, Room::Found { .. })
     }
@@ -113,7 +115,14 @@ impl Waiter {
             is_from_start && self.origin == Origin::Watch && since < self.arrival.at + PROMPT_LOOK;
         let is_serious = is_turned_away && (had_room_at_once || now >= since + LONGEST_RETRY);
         let is_due = now >= since + if is_turned_away { patience } else { PATIENCE_WITH_QUEUES };
-        (is_due && (is_serious || matches!(self.reported, Reported::No))).then_some(is_serious)
+        let is_news = is_serious || matches!(self.reported, Reported::No | Reported::Postponed);
+        (is_due && is_news).then_some(is_serious)
+    }
+
+    pub fn postpone_report(&mut self) {
+        if matches!(self.reported, Reported::No) {
+            self.reported = Reported::Postponed;
+        }
     }
 
     /// Whether its scheduler may be counting it on a node that we cannot know yet.

@@ -201,3 +201,14 @@ fn only_the_named_schedulers_are_judged() {
     watch.place(&pod("judged", "3").with(json!({"spec": {"schedulerName": "other"}})), "a");
     assert_eq!(watch.counts(), [0, 0, 1, 0]);
 }
+
+#[test]
+fn a_taint_on_another_node_does_not_excuse_a_broken_anti_affinity() {
+    let term = json!({"topologyKey": HOST, "labelSelector": {"matchLabels": {"app": "db"}}});
+    let db =
+        |name| pod(name, "1").with(json!({"spec": {"affinity": {"podAntiAffinity": {REQUIRED: [term]}}}}));
+    let mut watch = Watch::of([node("a", 4), node("b", 4), db("db-0").with(on("a"))]);
+    watch.put(&node("b", 4).with(tainted()));
+    watch.place(&db("db-1"), "a");
+    assert_eq!(watch.counts(), [0, 0, 1, 0]);
+}

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::{Watch, replay, turned_away};
 use crate::support::gangs::Job;
 use crate::support::objects::*;
+use crate::support::queues::{in_queue, queue};
 
 #[test]
 fn a_pod_that_is_turned_away_from_room_is_serious_until_it_goes_there() {
@@ -132,4 +133,25 @@ fn room_that_was_about_to_be_taken_does_not_make_an_eviction_needless() {
         watch.report()["evictions"],
         json!({"agreed": 0, "otherVictims": 0, "needless": 0, "unsure": 1})
     );
+}
+
+#[test]
+fn a_node_that_came_later_is_not_one_where_the_pod_had_fitted() {
+    let stuck = pod("stuck", "1").with(turned_away());
+    let mut watch = Watch::of([node("a", 4)]);
+    watch.put(&stuck);
+    watch.wait(60);
+    watch.delete(&node("a", 4));
+    watch.put(&node("b", 4));
+    watch.bind(&stuck, "b");
+    let report = watch.report();
+    assert_eq!((&report["verdict"], &report["pending"]["placedLater"]), (&json!("unsafe"), &json!(0)));
+}
+
+#[test]
+fn a_pod_that_its_queue_holds_back_is_not_noted() {
+    let mut watch = Watch::of([node("a", 4), queue("team", json!({"capability": {"cpu": "1"}}))]);
+    watch.put(&pod("large", "2").with(in_queue("team")).with(turned_away()));
+    watch.wait(60);
+    assert_eq!(watch.report()["disagreements"], json!([]));
 }

@@ -5,8 +5,9 @@ use kube_berth::model::{Kind, Visibility};
 use kube_berth::simulate::shadow::Settings;
 use serde_json::json;
 
-use super::{Watch, tainted};
+use super::{Watch, tainted, turned_away};
 use crate::support::objects::*;
+use crate::support::queues::{in_queue, queue};
 use crate::support::size;
 
 /// Pods that come and go, on the only node that is empty and has no taint.
@@ -103,4 +104,24 @@ fn a_long_run_stays_bounded_and_still_has_room_for_a_new_cause() {
     assert_eq!((&findings[50]["name"], &findings[51]["name"]), (&json!("huge"), &json!("widest")));
     assert!(findings[51..].is_sorted_by_key(|finding| -finding["points"].as_i64().unwrap()));
     assert_eq!(report["schedulers"].as_object().unwrap().len(), 32);
+}
+
+#[test]
+fn bindings_that_a_queue_would_have_held_back_are_not_safe() {
+    let mut watch = Watch::of(cluster().into_iter().chain([queue("team", json!({}))]));
+    churn(&mut watch, 100, "good");
+    assert_verdict(&mut watch, "safe", "[]");
+    watch.place(&pod("lost", "1").with(in_queue("misspelt")), "good");
+    assert_verdict(&mut watch, "unproven", "would have held back 1 bound pod");
+}
+
+#[test]
+fn a_volume_that_is_being_made_does_not_hide_a_pod_that_was_turned_away() {
+    let storage = [storage_class("slow", "csi.example.com"), volume_claim("data", "slow")];
+    let mut watch = Watch::of(cluster().into_iter().chain(storage));
+    churn(&mut watch, 100, "good");
+    watch.put(&pod("db", "1").with(uses_volume("data")));
+    watch.put(&pod("stuck", "1").with(turned_away()));
+    watch.wait(480);
+    assert_verdict(&mut watch, "unproven", "room for 1 Pending pod");
 }
