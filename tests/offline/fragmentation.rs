@@ -288,3 +288,14 @@ fn scores_and_devices_after_any_changes_are_those_of_an_engine_that_starts_afres
     }
     assert!(opinions > 5 * seeds, "the plugin told nodes apart only {opinions} times");
 }
+
+#[test]
+fn a_soft_spread_with_a_small_lead_gives_way() {
+    let replicas = (0..9).map(|at| pod(&format!("web-{at}"), "1m").with(on(["a", "b"][at % 2])));
+    let nodes = [listing_node("a", 64, 8), listing_node("b", 64, 8), gpu_pod("trainer", 1).with(on("a"))];
+    let mut engine = packing(nodes.into_iter().chain(replicas));
+    let selector = json!({"matchLabels": {"app": "web"}});
+    let spread = json!({"maxSkew": 1, "topologyKey": HOST, "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": selector});
+    let web = gpu_pod("web-9", 1).with(json!({"spec": {"topologySpreadConstraints": [spread]}}));
+    assert_eq!(offer(&mut engine, &[web]).unwrap().node, "a");
+}
