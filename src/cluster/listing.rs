@@ -11,6 +11,7 @@ use super::{Api, ApiError};
 use crate::model::Kind;
 
 pub(super) const PAGE_SIZE: usize = 500;
+const LARGEST_PAGE: usize = 5000;
 /// Finished pods hold nothing, and leave the watch as if deleted.
 const UNFINISHED: &str = "&fieldSelector=status.phase%21%3DSucceeded%2Cstatus.phase%21%3DFailed";
 /// A field selector cannot say "or", so this names the other phases.
@@ -59,6 +60,7 @@ enum Position {
     Start,
     After {
         pages: usize,
+        objects: usize,
         token: String,
     },
     /// The server forgot the list's version before the last page. Paging again would be as slow as it was the
@@ -121,16 +123,16 @@ impl Pager {
     async fn fetch<'a>(&mut self, api: &Api, buffer: &'a mut Bytes) -> Result<Page<'a>, ApiError> {
         *buffer = api.get_page(&self.url(), self.schema).await?;
         let body: ListBody<'a> = serde_json::from_slice(buffer).map_err(ApiError::unreadable)?;
-        let items = body.items.unwrap_or_default().into_iter().map(RawValue::get).collect();
-        let number = match self.position {
-            Position::After { pages, .. } => pages + 1,
-            Position::Start | Position::Unpaged => 1,
+        let items: Vec<_> = body.items.unwrap_or_default().into_iter().map(RawValue::get).collect();
+        let (number, earlier) = match self.position {
+            Position::After { pages, objects, .. } => (pages + 1, objects),
+            Position::Start | Position::Unpaged => (1, 0),
         };
         let ListMeta { resource_version, r#continue: token } = body.metadata;
         if token.is_empty() {
             return Ok(Page { items, number, version: Some(resource_version) });
         }
-        self.position = Position::After { pages: number, token };
+        self.position = Position::After { pages: number, objects: earlier + items.len(), token };
         Ok(Page { items, number, version: None })
     }
 
@@ -138,8 +140,11 @@ impl Pager {
         let Self { path, selector, .. } = self;
         match &self.position {
             Position::Start => format!("{path}?limit={PAGE_SIZE}{selector}"),
-            Position::After { token, .. } => {
-                format!("{path}?limit={PAGE_SIZE}&continue={}{selector}", escape(token))
+            Position::After { objects, token, .. } => {
+                // For every page, the server goes through all the objects that are left. So that a long list does
+                // not cost it the square of its length, pages grow as the list does.
+                let limit = (objects / 4).clamp(PAGE_SIZE, LARGEST_PAGE);
+                format!("{path}?limit={limit}&continue={}{selector}", escape(token))
             }
             Position::Unpaged => format!("{path}?limit=0{selector}"),
         }

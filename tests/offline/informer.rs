@@ -145,6 +145,31 @@ async fn a_quiet_cluster_is_listed_once_and_never_interrupted() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_pages_of_a_long_list_grow_up_to_a_limit() {
+    const NODES: u64 = 30_000;
+    let run = Run::start(|url, _| {
+        let Some(limit) = parameter(url, "limit").filter(|_| url.contains("/nodes?")) else {
+            return Answer::Usual;
+        };
+        let first = parameter(url, "continue").unwrap_or(0);
+        let end = NODES.min(first + limit);
+        let items: Vec<_> =
+            (first..end).map(|n| json!({"metadata": {"name": format!("node-{n}")}})).collect();
+        let token = if end < NODES { end.to_string() } else { String::new() };
+        Answer::Body(json!({"metadata": {"resourceVersion": "100", "continue": token}, "items": items}))
+    });
+    sleep(MINUTE).await;
+    let requests = run.requests.lock().unwrap().clone();
+    let pages = requests.iter().filter(|url| url.contains("/nodes?") && url.contains("continue="));
+    let limits: Vec<_> = pages.filter_map(|url| parameter(url, "limit")).collect();
+    assert_eq!(
+        (&limits[..5], limits.last(), limits.len()),
+        (&[500, 500, 500, 500, 625][..], Some(&5000), 16)
+    );
+    assert_eq!(run.visibilities(Kind::Node), [Visibility::Current]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn every_way_of_failing_to_watch_counts_towards_the_minute() {
     let faults: [fn() -> Answer; 8] = [
         || Answer::Silence,
