@@ -1,7 +1,8 @@
 //! Parses the large pieces of a YAML file on several threads. The sink still gets every object in the file's order.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::{Arc, LazyLock};
 use std::thread::{Builder, Scope, ScopedJoinHandle, available_parallelism};
 
 use serde::Deserialize;
@@ -11,7 +12,7 @@ use super::{InputError, Origin, Sink, Source, is_stored_and_placed, yaml};
 use crate::model::Pod;
 use crate::simulate::facts::PodFacts;
 
-/// A smaller piece is parsed sooner than a thread can start.
+/// A smaller piece is parsed sooner than it can be handed to a thread and back.
 const WORTH_A_THREAD: usize = 64 << 10;
 /// Each thread holds a parsed piece, which takes many times the memory of its text.
 const MAX_THREADS: usize = 8;
@@ -53,33 +54,58 @@ struct Parsed {
     result: Result<(), InputError>,
 }
 
-/// The pieces that are being parsed, oldest first, and the sink that they are for.
+/// A thread that parses one piece after another, until this is dropped.
+struct Worker<'scope> {
+    pieces: Sender<(String, Origin)>,
+    results: Receiver<Parsed>,
+    thread: ScopedJoinHandle<'scope, ()>,
+}
+
+impl<'scope> Worker<'scope> {
+    fn start(scope: &'scope Scope<'scope, '_>, takes_stored_pods: bool) -> std::io::Result<Self> {
+        let ((pieces, inbox), (outbox, results)) = (channel::<(String, Origin)>(), channel());
+        let work = move || {
+            for (text, origin) in inbox {
+                let mut findings = Findings { takes_stored_pods, found: Vec::new() };
+                let result = yaml::parse(&text, &origin, &mut findings);
+                // After a fault in an earlier piece, nobody waits for this one.
+                let _ = outbox.send(Parsed { text, found: findings.found, result });
+            }
+        };
+        let thread = Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work)?;
+        Ok(Self { pieces, results, thread })
+    }
+}
+
+/// The threads that parse pieces, and the sink that those are for.
 pub(super) struct Workers<'scope, 'env, S> {
     scope: &'scope Scope<'scope, 'env>,
     sink: &'scope mut S,
-    running: VecDeque<(Origin, ScopedJoinHandle<'scope, Parsed>)>,
+    /// The workers that have a piece, each with where it starts, oldest first.
+    busy: VecDeque<(Origin, Worker<'scope>)>,
+    idle: Vec<Worker<'scope>>,
 }
 
 impl<'scope, 'env, S: Sink> Workers<'scope, 'env, S> {
     pub fn new(scope: &'scope Scope<'scope, 'env>, sink: &'scope mut S) -> Self {
-        Self { scope, sink, running: VecDeque::new() }
+        Self { scope, sink, busy: VecDeque::new(), idle: Vec::new() }
     }
 
     pub fn add(&mut self, text: String, origin: Origin) -> Result<(), InputError> {
+        static CORES: LazyLock<usize> = LazyLock::new(|| available_parallelism().map_or(1, usize::from));
         if text.len() < WORTH_A_THREAD {
             self.finish()?;
             return yaml::parse(&text, &origin, self.sink);
         }
-        let mut findings = Findings { takes_stored_pods: self.sink.takes_stored_pods(), found: Vec::new() };
-        let start = origin.clone();
-        let work = move || {
-            let result = yaml::parse(&text, &start, &mut findings);
-            Parsed { text, found: findings.found, result }
+        let worker = match self.idle.pop() {
+            Some(worker) => worker,
+            None => Worker::start(self.scope, self.sink.takes_stored_pods())
+                .map_err(|error| origin.error(error))?,
         };
-        let worker = Builder::new().stack_size(STACK_BYTES).spawn_scoped(self.scope, work);
-        let worker = worker.map_err(|error| origin.error(error))?;
-        self.running.push_back((origin, worker));
-        self.deliver_all_but(available_parallelism().map_or(1, usize::from).min(MAX_THREADS))
+        // If the worker has failed, that shows when its result is awaited.
+        let _ = worker.pieces.send((text, origin.clone()));
+        self.busy.push_back((origin, worker));
+        self.deliver_all_but(MAX_THREADS.min(*CORES))
     }
 
     /// Waits for every piece so far, and delivers it.
@@ -88,12 +114,19 @@ impl<'scope, 'env, S: Sink> Workers<'scope, 'env, S> {
     }
 
     fn deliver_all_but(&mut self, kept: usize) -> Result<(), InputError> {
-        while self.running.len() > kept
-            && let Some((origin, worker)) = self.running.pop_front()
+        while self.busy.len() > kept
+            && let Some((origin, worker)) = self.busy.pop_front()
         {
-            let parsed = worker.join().map_err(|_| origin.error("the parser failed"));
+            let result = match worker.results.recv() {
+                Ok(parsed) => {
+                    self.idle.push(worker);
+                    self.deliver(&origin, parsed)
+                }
+                // Joining takes the thread's panic, which the scope would otherwise pass on.
+                Err(_) => worker.thread.join().map_err(|_| origin.error("the parser failed")),
+            };
             // Nothing that follows a fault is delivered.
-            parsed.and_then(|parsed| self.deliver(&origin, parsed)).inspect_err(|_| self.running.clear())?;
+            result.inspect_err(|_| self.busy.clear())?;
         }
         Ok(())
     }
