@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use super::collections::{ChangeLog, Checkpoint, CowMap, CowVec, NodeSet, Slot, SlotSet};
+use super::collections::{ChangeLog, Checkpoint, CowMap, CowVec, NameIndex, NodeSet, Slot, SlotSet};
 use super::{Ledger, TaintIndex, Topology};
 use crate::model::{
     Effect, Node, NodeAffinity, NodeFeature, NodeSelector, NodeTerm, Operator, Pod, Requirement, Resources,
@@ -42,7 +42,7 @@ pub struct Image {
 /// A slot lasts while its node exists or any pod names that node, so a slot need not be [`live`](Self::live).
 #[derive(Clone, Default)]
 pub struct Nodes {
-    slots: CowMap<Str, Slot>,
+    slots: NameIndex,
     free: Vec<Slot>,
     rows: CowVec<Row>,
     live: Arc<NodeSet>,
@@ -105,7 +105,11 @@ impl Nodes {
 
     /// The slot of a node that exists.
     pub fn slot(&self, name: &str) -> Option<Slot> {
-        self.slots.get(name).copied().filter(|slot| self.live.contains(*slot))
+        self.claimed_slot(name).filter(|slot| self.live.contains(*slot))
+    }
+
+    fn claimed_slot(&self, name: &str) -> Option<Slot> {
+        self.slots.find(name, |slot| self.name(slot) == name)
     }
 
     pub fn name(&self, slot: Slot) -> &Str {
@@ -191,19 +195,20 @@ impl Nodes {
     }
 
     pub(crate) fn admitted_by(&self, affinity: &NodeAffinity) -> NodeSet {
-        let mut nodes = self.matching_all(affinity.selector.requirements());
-        if let Some(required) = &affinity.required {
-            nodes.intersect(&self.matching_any(required));
+        let required = affinity.required.as_ref();
+        let mut nodes = required.map_or_else(|| self.live().clone(), |required| self.matching_any(required));
+        for requirement in affinity.selector.requirements() {
+            self.topology(&requirement.key).retain_matching(requirement, &mut nodes);
         }
         nodes
     }
 
     pub(super) fn claim_slot(&mut self, name: &Str) -> Slot {
-        if let Some(slot) = self.slots.get(name) {
-            return *slot;
+        if let Some(slot) = self.claimed_slot(name) {
+            return slot;
         }
         let slot = self.free.pop().unwrap_or(self.slots.len() * (self.gap + 1));
-        self.slots.insert(name.clone(), slot);
+        self.slots.insert(name.as_str(), slot);
         self.rows.get_mut(slot).name = name.clone();
         slot
     }
@@ -211,7 +216,7 @@ impl Nodes {
     fn release_if_unused(&mut self, slot: Slot) {
         if self.get(slot).is_none() && self.residents(slot).is_empty() {
             let row = std::mem::take(self.rows.get_mut(slot));
-            self.slots.remove(&row.name);
+            self.slots.remove(row.name.as_str(), slot);
             self.free.push(slot);
         }
     }

@@ -2,10 +2,8 @@
 
 use std::sync::Arc;
 
-use hashbrown::HashTable;
-
-use super::collections::{CowVec, Slot};
-use crate::model::{Key, Pod, hash_of};
+use super::collections::{CowVec, NameIndex, Slot};
+use crate::model::{Key, Pod};
 
 /// A pod, and the node on which it is counted.
 #[derive(Clone)]
@@ -22,36 +20,16 @@ impl PodRecord {
     }
 }
 
-/// What the index holds for one pod.
-#[derive(Clone, Copy, PartialEq)]
-struct Entry {
-    /// Half of the key's hash. It is kept so that the index can grow without reading any pod.
-    hash: u32,
-    /// Where the pod is in `records`.
-    position: u32,
-}
-
 /// A map from a pod's key to its record.
 ///
 /// It is not a `CowMap`, because a burst of new pods would touch, and so copy, every shard after each
-/// snapshot. Here records lie in order of arrival, so a burst copies a few chunks. The index is copied whole,
-/// but it is plain numbers in one block of memory.
+/// snapshot. Here records lie in order of arrival, so a burst copies a few chunks.
 #[derive(Clone, Default)]
 pub struct Pods {
-    index: Arc<HashTable<Entry>>,
+    index: NameIndex,
     records: CowVec<Option<PodRecord>>,
     /// The positions in `records` that removed pods have left empty.
     free: Vec<u32>,
-}
-
-fn half_hash(key: &Key) -> u32 {
-    hash_of(key) as u32
-}
-
-/// Spreads half a hash over 64 bits, because the table takes its buckets from a hash's low bits and its tags
-/// from the high ones.
-fn widen(half: u32) -> u64 {
-    u64::from(half).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
 impl Pods {
@@ -60,20 +38,15 @@ impl Pods {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.index.is_empty()
+        self.len() == 0
     }
 
-    fn find(&self, hash: u32, key: &Key) -> Option<Entry> {
-        let is_wanted = |entry: &Entry| {
-            entry.hash == hash
-                && self.records[entry.position as usize].as_ref().is_some_and(|record| record.pod.key == *key)
-        };
-        self.index.find(widen(hash), is_wanted).copied()
+    fn find(&self, key: &Key) -> Option<usize> {
+        self.index.find(key, |at| self.records[at].as_ref().is_some_and(|record| record.pod.key == *key))
     }
 
     pub fn get(&self, key: &Key) -> Option<&PodRecord> {
-        let entry = self.find(half_hash(key), key)?;
-        self.records[entry.position as usize].as_ref()
+        self.records[self.find(key)?].as_ref()
     }
 
     pub fn values(&self) -> impl Iterator<Item = &PodRecord> {
@@ -81,19 +54,18 @@ impl Pods {
     }
 
     pub(super) fn insert(&mut self, record: PodRecord) -> Option<PodRecord> {
-        let hash = half_hash(&record.pod.key);
-        let entry = self.find(hash, &record.pod.key).unwrap_or_else(|| {
-            let entry = Entry { hash, position: self.free.pop().unwrap_or(self.len() as u32) };
-            Arc::make_mut(&mut self.index).insert_unique(widen(hash), entry, |other| widen(other.hash));
-            entry
+        let position = self.find(&record.pod.key).unwrap_or_else(|| {
+            let position = self.free.pop().map_or(self.len(), |free| free as usize);
+            self.index.insert(&record.pod.key, position);
+            position
         });
-        self.records.get_mut(entry.position as usize).replace(record)
+        self.records.get_mut(position).replace(record)
     }
 
     pub(super) fn remove(&mut self, key: &Key) -> Option<PodRecord> {
-        let entry = self.find(half_hash(key), key)?;
-        Arc::make_mut(&mut self.index).find_entry(widen(entry.hash), |other| *other == entry).ok()?.remove();
-        self.free.push(entry.position);
-        self.records.get_mut(entry.position as usize).take()
+        let position = self.find(key)?;
+        self.index.remove(key, position);
+        self.free.push(position as u32);
+        self.records.get_mut(position).take()
     }
 }

@@ -5,7 +5,7 @@
 //!   each node a number, as a few such sets.
 //! - **Copy on write.** [`CowVec`], [`CowMap`] and [`MultiMap`] are cut into pieces behind `Arc`. A clone
 //!   copies only pointers, and the next write copies only its own piece, which is what makes a snapshot
-//!   cheap.
+//!   cheap. A [`NameIndex`] finds a pod or a node in its [`CowVec`].
 //! - **Bookkeeping.** A [`ChangeLog`] tells a cache which nodes to repair, and [`Reservations`] holds what
 //!   has been promised to pods that are not bound yet.
 
@@ -14,6 +14,7 @@ mod counts;
 mod cow_map;
 mod cow_vec;
 mod multi_map;
+mod name_index;
 mod node_set;
 mod reservations;
 mod simd;
@@ -24,6 +25,7 @@ pub use counts::{Counts, Usage};
 pub use cow_map::CowMap;
 pub use cow_vec::CowVec;
 pub use multi_map::MultiMap;
+pub(super) use name_index::NameIndex;
 pub use node_set::{NodeSet, WORD, bits};
 pub use reservations::Reservations;
 pub use simd::vectorised;
