@@ -159,7 +159,7 @@ impl Judge {
             profile,
             pod,
             &spread,
-            tools(&self.options, &self.stopwatch, board.fitting, &self.supplies),
+            tools(&self.options, &self.stopwatch, board.lacking, &self.supplies),
         );
         let filters = plugins::prepare_filters(&cycle);
         Ok(look(&filters.map_err(|refusal| refusal.reason)?))
@@ -186,7 +186,7 @@ impl Judge {
             profile,
             pod,
             &spread,
-            tools(&self.options, &untimed, board.fitting, &self.supplies),
+            tools(&self.options, &untimed, board.lacking, &self.supplies),
         );
         for slice in 1..=MAX_SLICES {
             let mut sieve = Sieve::new(within.and(state.nodes.live()));
@@ -235,7 +235,7 @@ impl Judge {
             profile,
             pod,
             &spread,
-            tools(&self.options, &self.stopwatch, board.fitting, &self.supplies),
+            tools(&self.options, &self.stopwatch, board.lacking, &self.supplies),
         );
         let filters = match plugins::prepare_filters(&cycle) {
             Ok(filters) => filters,
@@ -284,10 +284,10 @@ impl Judge {
 fn tools<'a>(
     options: &'a Options,
     stopwatch: &'a Stopwatch,
-    fitting: &'a NodeSet,
+    lacking_room: &'a NodeSet,
     caches: &'a SupplyCaches,
 ) -> Tools<'a> {
-    Tools { tuning: &options.tuning, policy: options.eviction_policy, stopwatch, fitting, caches }
+    Tools { tuning: &options.tuning, policy: options.eviction_policy, stopwatch, lacking_room, caches }
 }
 
 /// The nodes to ask the extenders about: a random sample as large as upstream's, led by the nominated node.

@@ -193,9 +193,10 @@ pub(super) fn score(cycle: &Cycle<'_>, feasible: &NodeSet) -> Option<Scores> {
     let mut tally = Tally::new(feasible, cycle.tuning.max_cells);
     tally.add(feasible, inquiry.allocated.iter().map(|claim| claim.score()).sum::<i64>() as f64);
     let known = inquiry.known.borrow();
-    tally.add_layers(known.verdicts.iter().filter_map(|(verdict, nodes)| match verdict {
+    let scored = known.verdicts.iter().filter_map(|(verdict, nodes)| match verdict {
         Verdict::Fits(score) => Some((nodes, *score as f64)),
         _ => None,
-    }));
+    });
+    tally.add_layers(scored, 0.0);
     Some(tally.finish(|raw, _, highest| if highest == 0 { 0 } else { 100 * raw / highest }))
 }

@@ -21,7 +21,7 @@ pub struct Tuning {
     pub tracker_bytes: usize,
     /// A pod whose selectors cost more than this to try on one placed pod gets no trackers.
     pub max_tracked_cost: usize,
-    /// Past this many distinct raw scores, a plugin keeps one score for each node.
+    /// If it might have many more distinct raw scores than this, a plugin keeps one score for each node.
     pub max_cells: usize,
     /// Slots left empty after each node, so that a test can spread a few nodes as widely as a large cluster.
     pub slot_gap: usize,
@@ -90,7 +90,7 @@ pub(crate) struct Tools<'a> {
     pub tuning: &'a Tuning,
     pub policy: &'a dyn EvictionPolicy,
     pub stopwatch: &'a Stopwatch,
-    pub fitting: &'a NodeSet,
+    pub lacking_room: &'a NodeSet,
     pub caches: &'a SupplyCaches,
 }
 
@@ -104,8 +104,8 @@ pub struct Cycle<'a> {
     pub spread: &'a [SpreadConstraint],
     pub tuning: &'a Tuning,
     pub policy: &'a dyn EvictionPolicy,
-    /// Where the pod's requests fit.
-    pub(crate) fitting: &'a NodeSet,
+    /// Where the pod's requests do not fit.
+    pub(crate) lacking_room: &'a NodeSet,
     pub(crate) caches: &'a SupplyCaches,
     stopwatch: &'a Stopwatch,
     admitted: OnceCell<NodeSet>,
@@ -119,7 +119,7 @@ impl<'a> Cycle<'a> {
         profile: &'a Profile,
         pod: &'a Pod,
         spread: &'a [SpreadConstraint],
-        Tools { tuning, policy, stopwatch, fitting, caches }: Tools<'a>,
+        Tools { tuning, policy, stopwatch, lacking_room, caches }: Tools<'a>,
     ) -> Self {
         Self {
             state,
@@ -128,7 +128,7 @@ impl<'a> Cycle<'a> {
             spread,
             tuning,
             policy,
-            fitting,
+            lacking_room,
             caches,
             stopwatch,
             admitted: OnceCell::new(),

@@ -1,5 +1,7 @@
 //! Scores as sets of nodes. Few distinct values occur, so a sum over all nodes is a few word operations.
 
+use smallvec::SmallVec;
+
 use crate::state::{NodeSet, Slot, WORD};
 
 /// A plugin's score for each feasible node.
@@ -56,6 +58,23 @@ enum Sums {
     PerNode(Vec<f64>),
 }
 
+/// Does [`Tally::add_layers`] for one cell. The nodes that it must give up go to new cells at the end.
+fn add_to_cell(cells: &mut Vec<(f64, NodeSet)>, at: usize, layers: &[(&NodeSet, f64)], otherwise: f64) {
+    for (to, amount) in layers {
+        let (sum, nodes) = &mut cells[at];
+        if !nodes.intersects(to) {
+            continue;
+        }
+        if nodes.is_subset(to) {
+            *sum += amount;
+            return;
+        }
+        let split = (*sum + amount, nodes.split_off(to));
+        cells.push(split);
+    }
+    cells[at].0 += otherwise;
+}
+
 /// Adds up a plugin's raw score for some nodes, a set at a time, and then scales it to [`Scores`].
 ///
 /// The sums are floats because PodTopologySpread's are. They hold exactly every integer that a plugin can reach.
@@ -71,46 +90,36 @@ impl<'a> Tally<'a> {
     }
 
     pub fn add(&mut self, to: &NodeSet, amount: f64) {
-        self.add_layers([(to, amount)]);
+        self.add_layers([(to, amount)], 0.0);
     }
 
-    /// Adds each amount to its nodes. No node may be in two layers.
-    pub fn add_layers<'b>(&mut self, layers: impl IntoIterator<Item = (&'b NodeSet, f64)>) {
-        // A cell that one layer has split off is of no concern to the others.
-        let earlier = if let Sums::Cells(cells) = &self.sums { cells.len() } else { 1 };
-        for (to, amount) in layers.into_iter().filter(|(_, amount)| *amount != 0.0) {
-            self.add_to_cells(earlier, to, amount);
-        }
-    }
-
-    /// Only the first `count` cells can hold nodes of `to`.
-    fn add_to_cells(&mut self, count: usize, to: &NodeSet, amount: f64) {
-        match &mut self.sums {
-            Sums::Uniform(_) if !self.nodes.intersects(to) => {}
-            Sums::Uniform(sum) if self.nodes.is_subset(to) => *sum += amount,
-            Sums::Uniform(sum) => {
-                self.sums =
-                    Sums::Cells(vec![(*sum, self.nodes.minus(to)), (*sum + amount, self.nodes.and(to))]);
+    /// Adds each amount to its nodes, and `otherwise` to the nodes of no layer. No node may be in two layers.
+    pub fn add_layers<'b>(&mut self, layers: impl IntoIterator<Item = (&'b NodeSet, f64)>, otherwise: f64) {
+        let matters = |(to, amount): &(&NodeSet, f64)| *amount != otherwise && self.nodes.intersects(to);
+        let layers: SmallVec<[_; 4]> = layers.into_iter().filter(matters).collect();
+        // The sums move on to the next form whenever the one that they have cannot take the addition.
+        if let Sums::Uniform(sum) = &mut self.sums {
+            match layers[..] {
+                [] => *sum += otherwise,
+                [(to, amount)] if self.nodes.is_subset(to) => *sum += amount,
+                _ => self.sums = Sums::Cells(vec![(*sum, self.nodes.clone())]),
             }
-            Sums::PerNode(sums) => self.nodes.and(to).iter().for_each(|slot| sums[slot] += amount),
-            Sums::Cells(cells) => {
-                for at in 0..count {
-                    let (sum, nodes) = &mut cells[at];
-                    if !nodes.intersects(to) {
-                        continue;
-                    }
-                    if nodes.is_subset(to) {
-                        *sum += amount;
-                    } else {
-                        let split = (*sum + amount, nodes.split_off(to));
-                        cells.push(split);
-                    }
-                }
-                if cells.len() > self.max_cells {
-                    let mut sums = vec![0.0; self.nodes.words().len() * WORD];
-                    cells.iter().for_each(|(sum, nodes)| nodes.iter().for_each(|slot| sums[slot] = *sum));
-                    self.sums = Sums::PerNode(sums);
-                }
+        }
+        if let Sums::Cells(cells) = &mut self.sums {
+            if cells.len() * layers.len() <= self.max_cells {
+                return (0..cells.len()).for_each(|at| add_to_cell(cells, at, &layers, otherwise));
+            }
+            let mut sums = vec![0.0; self.nodes.words().len() * WORD];
+            cells.iter().for_each(|(sum, nodes)| nodes.iter().for_each(|slot| sums[slot] = *sum));
+            self.sums = Sums::PerNode(sums);
+        }
+        if let Sums::PerNode(sums) = &mut self.sums {
+            let mut rest = self.nodes.clone();
+            for (to, amount) in layers {
+                rest.split_off(to).iter().for_each(|slot| sums[slot] += amount);
+            }
+            if otherwise != 0.0 {
+                rest.iter().for_each(|slot| sums[slot] += otherwise);
             }
         }
     }

@@ -67,7 +67,7 @@ pub(super) fn score(cycle: &Cycle<'_>, feasible: &NodeSet) -> Option<Scores> {
     let mut tally = Tally::new(feasible, cycle.tuning.max_cells);
     for WeightedPods { key, pods, weight } in pulls {
         let layers = by_domain(cycle, key, &pods).layers();
-        tally.add_layers(layers.iter().map(|(count, nodes)| (nodes, *count as f64 * weight as f64)));
+        tally.add_layers(layers.iter().map(|(count, nodes)| (nodes, *count as f64 * weight as f64)), 0.0);
     }
     Some(tally.finish(|raw, low, high| {
         if high == low { 0 } else { (100.0 * ((raw - low) as f64 / (high - low) as f64)) as i64 }

@@ -22,7 +22,7 @@ struct Kept {
     balance_rule: BalanceRule,
     /// The pod's resources that a DeviceClass backs. Classes come and go while the column is kept.
     backed: Vec<Str>,
-    fitting: NodeSet,
+    lacking: NodeSet,
     column: Column,
 }
 
@@ -98,17 +98,17 @@ impl Columns {
         let needs = Needs::new(state, profile, demand);
         let source = Source { live: nodes.live(), ledger: nodes.ledger(), needs, scorer, weights, estimator };
         match (changed, &source.estimator) {
-            (None, _) => kept.column.rebuild(&source, &mut kept.fitting),
+            (None, _) => kept.column.rebuild(&source, &mut kept.lacking),
             (Some(slots), Some(estimator)) => {
-                kept.column.catch_up(&source, estimator, &mut kept.fitting, slots.len())
+                kept.column.catch_up(&source, estimator, &mut kept.lacking, slots.len())
             }
             (Some(slots), None) => {
                 let slots: SmallVec<[Slot; WORD]> = slots.filter(|slot| slot / WORD < words).collect();
-                slots.chunks(WORD).for_each(|slots| kept.column.repair(&source, &mut kept.fitting, slots));
+                slots.chunks(WORD).for_each(|slots| kept.column.repair(&source, &mut kept.lacking, slots));
             }
         }
         kept.position = Some(nodes.log().position());
-        Leaderboard { column: &mut kept.column, source, fitting: &kept.fitting, unit }
+        Leaderboard { column: &mut kept.column, source, lacking: &kept.lacking, unit }
     }
 
     /// Frees the columns that have fallen too far behind to repair.

@@ -91,7 +91,12 @@ impl Estimator<'_> {
         at.is_some_and(|at| need.amount <= load.least_free[at])
     }
 
-    /// For each node of the word, a score that is at least its true one if the pod fits there.
+    #[inline(always)]
+    pub fn estimate_word(&self, word: usize) -> WordScores {
+        self.estimate(self.loads.word(word))
+    }
+
+    /// For each node of the load, a score that is at least its true one if the pod fits there.
     #[inline(always)]
     pub fn estimate(&self, load: &WordLoad) -> WordScores {
         if load.is_irregular {
@@ -185,7 +190,7 @@ mod tests {
                     Scorer { args: &FitArgs { strategy, ..FitArgs::default() }, fit, balanced, balance_rule };
                 let weights = Weights { fit: random.i16(0..=160), balanced: random.i16(0..=160) };
                 let estimator = loads.estimator(&state.nodes, &scorer, weights).unwrap();
-                let estimates = estimator.estimate(estimator.loads.word(0));
+                let estimates = estimator.estimate_word(0);
                 for (slot, estimate) in estimates.into_iter().enumerate() {
                     let score = 1
                         + weights.fit * scorer.fit(slot) as i16

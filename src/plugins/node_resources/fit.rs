@@ -127,13 +127,13 @@ pub(super) fn might_pass(waiter: &Waiter<'_>, slot: Slot, _: &Node) -> bool {
 /// The filter. The overlay keeps one sum for each need.
 struct Fit<'a> {
     needs: Needs<'a>,
-    fitting: &'a NodeSet,
+    lacking: &'a NodeSet,
     nodes: &'a Nodes,
 }
 
 pub(super) fn prepare<'a>(cycle: &'a Cycle<'a>) -> Prepared<'a> {
     let needs = Needs::new(cycle.state, cycle.profile, &cycle.pod.demand);
-    Some(Box::new(Fit { needs, fitting: cycle.fitting, nodes: &cycle.state.nodes }))
+    Some(Box::new(Fit { needs, lacking: cycle.lacking_room, nodes: &cycle.state.nodes }))
 }
 
 /// The column knows which nodes fall short, but not of what. This finds those that fall short of one need.
@@ -160,7 +160,7 @@ impl Filter for Fit<'_> {
                 note_shortage(need, sieve);
             }
         }
-        sieve.alive.intersect(self.fitting);
+        sieve.alive.subtract(self.lacking);
     }
 
     fn judge(&self, slot: Slot, overlay: Overlay<'_>) -> Reasons {

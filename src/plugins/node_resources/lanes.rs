@@ -1,49 +1,52 @@
 //! The scores of one word of 64 nodes, and the vector operations on them.
+//!
+//! These are plain loops on purpose. With tables of masks, or arrays of them, the compiler moves lanes one by one.
 
 use crate::state::{NodeSet, Slot, WORD};
 
 /// For each node, one more than its weighted score, or 0 where the pod does not fit.
 pub(super) type WordScores = [i16; WORD];
 
-/// Expands a byte of a node set into a mask over eight scores.
-static LANE_MASKS: [[i16; 8]; 256] = {
-    let mut masks = [[0; 8]; 256];
-    let mut at = 0;
-    while at < 256 * 8 {
-        masks[at / 8][at % 8] = -(((at / 8) >> (at % 8)) as i16 & 1);
-        at += 1;
-    }
-    masks
-};
+/// All ones if the lane is one of `nodes`, and otherwise 0.
+#[inline(always)]
+fn mask(nodes: u64, lane: usize) -> i16 {
+    -i16::from(nodes & 1 << lane != 0)
+}
 
 /// Sets the scores of all but `nodes` to 0.
 #[inline(always)]
 pub(super) fn keep_only(scores: &mut WordScores, nodes: u64) {
-    for (eight, byte) in scores.as_chunks_mut::<8>().0.iter_mut().zip(nodes.to_le_bytes()) {
-        let mask = &LANE_MASKS[usize::from(byte)];
-        *eight = std::array::from_fn(|lane| eight[lane] & mask[lane]);
+    for (lane, score) in scores.iter_mut().enumerate() {
+        *score &= mask(nodes, lane);
     }
 }
 
 #[inline(always)]
 pub(super) fn highest(scores: &[i16]) -> i16 {
-    scores.iter().fold(0, |best, score| best.max(*score))
+    let mut best = 0;
+    for score in scores {
+        best = best.max(*score);
+    }
+    best
 }
 
 #[inline(always)]
 pub(super) fn highest_among(scores: &WordScores, nodes: u64) -> i16 {
-    let mut best = [0; 8];
-    for (eight, byte) in scores.as_chunks::<8>().0.iter().zip(nodes.to_le_bytes()) {
-        let mask = &LANE_MASKS[usize::from(byte)];
-        best = std::array::from_fn(|lane| best[lane].max(eight[lane] & mask[lane]));
+    let mut best = 0;
+    for (lane, score) in scores.iter().enumerate() {
+        best = best.max(score & mask(nodes, lane));
     }
-    highest(&best)
+    best
 }
 
-/// The nodes that have exactly this score.
+/// The nodes that score more than `floor`.
 #[inline(always)]
-pub(super) fn nodes_scoring(scores: &WordScores, wanted: i16) -> u64 {
-    scores.iter().enumerate().fold(0, |nodes, (bit, score)| nodes | u64::from(*score == wanted) << bit)
+pub(super) fn nodes_above(scores: &WordScores, floor: i16) -> u64 {
+    let mut nodes = 0;
+    for (lane, score) in scores.iter().enumerate() {
+        nodes |= u64::from(*score > floor) << lane;
+    }
+    nodes
 }
 
 /// A bit for each of up to 64 nodes that is in the set.

@@ -1,6 +1,9 @@
 //! The `DoNotSchedule` constraints.
 
-use super::{LABEL_MISSING, SKEWED, counted_nodes, counts_of, hard_constraints, selection, with_all_keys};
+use std::borrow::Cow;
+
+use super::{LABEL_MISSING, SKEWED};
+use super::{counted_nodes, counts_of, hard_constraints, selection, unless_all, with_all_keys};
 use crate::model::{HOSTNAME_LABEL, Pod, SpreadConstraint};
 use crate::plugins::{Cycle, Filter, Overlay, Prepared, Reason, Reasons, Selection, Sieve};
 use crate::state::{DomainCounts, NodeSet, Slot};
@@ -11,7 +14,7 @@ struct Rule<'a> {
     /// The pods that it counts, if any.
     pods: Option<Selection<'a>>,
     /// The nodes whose pods it counts.
-    compared: NodeSet,
+    compared: Cow<'a, NodeSet>,
     counts: DomainCounts<'a>,
     /// The two lowest counts. An overlay changes one domain, so the lowest of the rest is among them.
     lowest: [i64; 2],
@@ -38,11 +41,11 @@ fn two_lowest(counts: &DomainCounts<'_>, domains: usize) -> [i64; 2] {
 
 impl<'a> Rule<'a> {
     /// `labelled` holds the nodes that have the keys of all the pod's hard constraints.
-    fn new(cycle: &'a Cycle<'a>, constraint: &'a SpreadConstraint, labelled: NodeSet) -> Self {
+    fn new(cycle: &'a Cycle<'a>, constraint: &'a SpreadConstraint, labelled: Cow<'a, NodeSet>) -> Self {
         let compared = counted_nodes(cycle, constraint, labelled);
         let pods = selection(cycle, constraint);
         let topology = cycle.state.nodes.topology(&constraint.topology_key);
-        let counts = topology.sum(&counts_of(pods.as_ref()), Some(&compared));
+        let counts = topology.sum(&counts_of(pods.as_ref()), unless_all(cycle, &compared));
         let domains = topology.domains_among(&compared);
         Self {
             constraint,

@@ -3,6 +3,8 @@
 mod filter;
 mod score;
 
+use std::borrow::Cow;
+
 use smallvec::SmallVec;
 
 use super::{Cycle, Declaration, Enabled, Eviction, Filtering, ObjectChange, Point, Profile, Reads, Reason};
@@ -127,33 +129,47 @@ fn counts_of(selection: Option<&Selection<'_>>) -> Counts {
     selection.map(Selection::counts).unwrap_or_default()
 }
 
-/// Narrows `nodes` to those that have every constraint's key.
-fn with_all_keys(cycle: &Cycle<'_>, constraints: &[&SpreadConstraint], nodes: &NodeSet) -> NodeSet {
-    let mut nodes = nodes.clone();
+/// Narrows `nodes` to those that have every constraint's key. Usually all do, and then the set is not copied.
+fn with_all_keys<'n>(
+    cycle: &Cycle<'_>,
+    constraints: &[&SpreadConstraint],
+    nodes: &'n NodeSet,
+) -> Cow<'n, NodeSet> {
+    let mut nodes = Cow::Borrowed(nodes);
     for constraint in constraints {
         let labelled = cycle.state.nodes.topology(&constraint.topology_key).labelled();
         if labelled.is_empty() {
-            return NodeSet::default();
+            return Cow::default();
         }
         if labelled.len() < cycle.state.nodes.len() {
-            nodes.intersect(&labelled.to_set());
+            nodes.to_mut().intersect(&labelled.to_set());
         }
     }
     nodes
 }
 
 /// Those of `nodes` whose pods the constraint counts.
-fn counted_nodes(cycle: &Cycle<'_>, constraint: &SpreadConstraint, mut nodes: NodeSet) -> NodeSet {
+fn counted_nodes<'n>(
+    cycle: &Cycle<'_>,
+    constraint: &SpreadConstraint,
+    mut nodes: Cow<'n, NodeSet>,
+) -> Cow<'n, NodeSet> {
     if constraint.honors_affinity && cycle.pod.node_affinity.restricts() {
-        nodes.intersect(cycle.admitted());
+        nodes.to_mut().intersect(cycle.admitted());
     }
     if constraint.honors_taints {
-        cycle.state.nodes.hard_taints().retain_tolerated(&cycle.tolerations(), &mut nodes);
+        cycle.state.nodes.hard_taints().retain_tolerated(&cycle.tolerations(), nodes.to_mut());
     }
     nodes
 }
 
+/// `None` if the set is that of all nodes, by which nothing need be narrowed.
+fn unless_all<'n>(cycle: &Cycle<'_>, nodes: &'n NodeSet) -> Option<&'n NodeSet> {
+    (!std::ptr::eq(nodes, cycle.state.nodes.live())).then_some(nodes)
+}
+
 /// The nodes whose domains a hard constraint compares.
 pub(crate) fn compared_nodes(cycle: &Cycle<'_>, constraint: &SpreadConstraint) -> NodeSet {
-    counted_nodes(cycle, constraint, with_all_keys(cycle, &hard_constraints(cycle), cycle.state.nodes.live()))
+    let labelled = with_all_keys(cycle, &hard_constraints(cycle), cycle.state.nodes.live());
+    counted_nodes(cycle, constraint, labelled).into_owned()
 }

@@ -79,6 +79,10 @@ impl NodeSet {
         if is_member { self.insert(slot) } else { self.remove(slot) }
     }
 
+    pub(crate) fn clear(&mut self) {
+        self.0.clear();
+    }
+
     pub fn is_empty(&self) -> bool {
         !self.intersects(self)
     }
@@ -126,9 +130,10 @@ impl NodeSet {
 
     /// Removes the nodes that are in `other`, and returns them.
     pub(crate) fn split_off(&mut self, other: &Self) -> Self {
-        let both = self.and(other);
-        self.subtract(other);
-        both
+        let mut both = Vec::with_capacity(self.0.len());
+        let take = |(ours, theirs): (&mut u64, &u64)| std::mem::replace(ours, *ours & !theirs) & theirs;
+        vectorised!(both.extend(self.0.iter_mut().zip(&other.0).map(take)));
+        Self(both)
     }
 
     /// Keeps only the nodes that are also in `other`.
