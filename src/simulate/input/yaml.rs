@@ -7,9 +7,7 @@ use super::workers::Workers;
 use super::{InputError, MAX_OBJECT_BYTES, Origin, Sink, Source, TOO_LARGE, tree};
 
 /// An alias cannot reach across a cut, so only a list that nobody wrote by hand is cut.
-const FIRST_CUT_BYTES: usize = 1 << 20;
-/// Later pieces are smaller, so that the values made from one stay in the processor's cache.
-const LATER_CUT_BYTES: usize = 96 << 10;
+const CUT_AFTER_BYTES: usize = 1 << 20;
 const LIST_HEAD: &str = "items:\n";
 
 /// Hands the sink every object in one piece of the file.
@@ -35,7 +33,6 @@ fn cut(
     mut take: impl FnMut(String, Origin) -> Result<(), InputError>,
 ) -> Result<(), InputError> {
     let (mut text, mut start, mut line, mut is_in_list) = (String::new(), top.clone(), String::new(), false);
-    let mut cut_after = FIRST_CUT_BYTES;
     for number in 0.. {
         line.clear();
         let limited = Read::take(&mut *reader, MAX_OBJECT_BYTES as u64 + 1).read_line(&mut line);
@@ -50,11 +47,9 @@ fn cut(
         if is_marker && !text.starts_with('%') {
             take(text, start)?;
             (text, start, is_in_list) = (String::new(), top.below(number), false);
-            cut_after = FIRST_CUT_BYTES;
-        } else if is_in_list && line.starts_with("- ") && text.len() > cut_after {
+        } else if is_in_list && line.starts_with("- ") && text.len() > CUT_AFTER_BYTES {
             take(text, start)?;
             (text, start) = (LIST_HEAD.into(), top.below(number - 1));
-            cut_after = LATER_CUT_BYTES;
         } else if line.starts_with(|c: char| c.is_ascii_alphabetic()) {
             is_in_list = line.trim_end() == LIST_HEAD.trim_end();
         }
