@@ -26,7 +26,7 @@ impl Cluster {
     pub(super) fn play(&mut self, changes: &[WhatIf], progress: Progress<'_>) -> Result<(), InputError> {
         let upsets = self.make_changes(changes)?;
         self.evict_for_taints(&upsets);
-        self.run_controllers();
+        self.run_punctual_controllers();
         self.publish_budgets();
         self.settle(progress);
         let drained = upsets.into_iter().filter(|(_, upset)| upset.is_drained).map(|(name, _)| name);

@@ -21,7 +21,10 @@ use super::{
 };
 use crate::model::{Effect, Map, Str, counted};
 
-const MAX_ATTEMPTS: usize = 32;
+/// An order of events that makes two rollouts collide can be as rare as one in a hundred.
+const MAX_ATTEMPTS_AT_CHANGE: usize = 256;
+/// There are many losses to try, and each has fewer steps than a rollout.
+const MAX_ATTEMPTS_AT_LOSS: usize = 32;
 /// Attempts are made until about this many pods have been handled, so a large change is played only once.
 const PODS_FOR_ATTEMPTS: usize = 20_000;
 /// Looking for a fix costs as much as an `explain`, so it is done only for the first few failures.
@@ -178,8 +181,13 @@ impl Failure {
 }
 
 /// How many attempts to make, when one of them handles so many pods.
+fn affordable_attempts(pods: usize) -> usize {
+    (PODS_FOR_ATTEMPTS / pods.max(1)).max(1)
+}
+
+/// The same for a round of losses.
 pub(super) fn attempts_for(pods: usize) -> usize {
-    (PODS_FOR_ATTEMPTS / pods.max(1)).clamp(1, MAX_ATTEMPTS)
+    affordable_attempts(pods).min(MAX_ATTEMPTS_AT_LOSS)
 }
 
 impl Cluster {
@@ -303,8 +311,8 @@ impl Cluster {
         let mut findings = Findings::default();
         let mut changed = self.attempt(change, 0, progress)?;
         if has_first_part {
-            let attempts =
-                attempts_for(changed.report.pods.len() + self.books.pods.len() / 16 + self.periodic().len());
+            let handled = changed.report.pods.len() + self.books.pods.len() / 16 + self.periodic().len();
+            let attempts = affordable_attempts(handled).min(MAX_ATTEMPTS_AT_CHANGE);
             changed.compare(&baselines, &mut findings);
             for number in 1..attempts {
                 self.attempt(change, number, &|_, _| {})?.compare(&baselines, &mut findings);

@@ -24,6 +24,7 @@ pub(super) use membership::{has_failed, unplaced};
 pub(super) use replicas::Identity;
 
 use super::admission::Policies;
+use super::controllers::Chance;
 use super::{Coverage, InputError, Inventory, Report, Warning};
 use crate::config::Config;
 use crate::engine::{Engine, Options};
@@ -73,6 +74,8 @@ pub(super) struct Agenda {
     pub held: Vec<Key>,
     /// The workloads whose controllers have something new to look at.
     pub stirred: BTreeSet<RosterId>,
+    /// The stirred workloads that chance has put off, each with the rounds that it has yet to sit out.
+    pub late: BTreeMap<RosterId, u8>,
     /// The terminating pods that their kubelets will see off.
     pub dying: Vec<Key>,
     /// The budgets that have gained a healthy pod.
@@ -83,6 +86,15 @@ pub(super) struct Agenda {
     pub touched: BTreeSet<RosterId>,
 }
 
+impl Agenda {
+    /// Once a pod has gone, the workloads that were refused a pod for want of room try again.
+    pub fn stir_starved(&mut self, books: &Books) {
+        if std::mem::take(&mut self.has_freed) {
+            self.stirred.extend(&books.starved);
+        }
+    }
+}
+
 /// A copy of a cluster, on which changes can be tried.
 pub struct Cluster {
     pub engine: Engine,
@@ -91,7 +103,7 @@ pub struct Cluster {
     pub(super) agenda: Agenda,
     pub(super) mode: Mode,
     /// Decides the races that a real cluster leaves to chance. Without it, each goes the likeliest way.
-    pub(super) chance: Option<fastrand::Rng>,
+    pub(super) chance: Option<Chance>,
     pub(super) seed: u64,
     pub(super) report: Report,
     /// Where each pod is in `report.pods`.
@@ -187,13 +199,13 @@ impl Cluster {
     pub(super) fn start_attempt(&mut self, attempt: u64) {
         let seed = self.seed.wrapping_add(attempt);
         self.engine.reseed(seed);
-        self.chance = (attempt > 0).then(|| fastrand::Rng::with_seed(seed));
+        self.chance = (attempt > 0).then(|| Chance::new(seed));
     }
 
     /// Puts things that really happen at the same time in some order.
     pub(super) fn shuffle<T>(&mut self, things: &mut [T]) {
         if let Some(chance) = &mut self.chance {
-            chance.shuffle(things);
+            chance.random.shuffle(things);
         }
     }
 }

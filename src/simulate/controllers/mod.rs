@@ -2,12 +2,14 @@
 
 mod adoption;
 mod daemon_set;
+mod delays;
 mod replicas;
 mod stateful_set;
 
 use std::sync::Arc;
 
 pub(super) use adoption::Adoption;
+pub(super) use delays::Chance;
 
 use super::cluster::{Identity, Mode, Refusal, RosterId};
 use super::workloads::Controller;
@@ -22,12 +24,12 @@ impl Cluster {
     /// nothing else can happen. With `chance`, they sometimes win the race.
     pub(super) fn settle(&mut self, progress: Progress<'_>) {
         loop {
-            self.run_controllers();
-            if self.chance.as_mut().is_some_and(|chance| chance.u8(..3) == 0) {
-                self.reap();
+            self.run_punctual_controllers();
+            if self.chance.as_mut().is_some_and(|chance| chance.random.u8(..3) == 0) {
+                self.reap_some();
             }
-            self.schedule_all(progress);
-            if self.agenda.stirred.is_empty() && !self.reap() {
+            self.schedule_punctual_pods(progress);
+            if self.agenda.stirred.is_empty() && !self.reap_some() && !self.has_late_work() {
                 return;
             }
         }
@@ -36,9 +38,7 @@ impl Cluster {
     /// Lets each controller that has something new to look at do all that it can without the scheduler.
     pub(super) fn run_controllers(&mut self) {
         loop {
-            if std::mem::take(&mut self.agenda.has_freed) {
-                self.agenda.stirred.extend(&self.books.starved);
-            }
+            self.agenda.stir_starved(&self.books);
             let mut stirred = Vec::from_iter(std::mem::take(&mut self.agenda.stirred));
             if stirred.is_empty() {
                 return;

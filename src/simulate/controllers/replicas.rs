@@ -152,7 +152,7 @@ impl Cluster {
             let progress = (!member.is_pending(), !member.facts.is_starting, member.is_ready());
             let crowd = pod.node_name.as_ref().map_or(0, |node| crowds[node]);
             // The real controller compares ages only roughly, and settles ties by UID.
-            let age = self.chance.as_mut().map_or(pod.start_time, |chance| chance.i64(..));
+            let age = self.chance.as_mut().map_or(pod.start_time, |chance| chance.random.i64(..));
             ranked.push(((progress, member.facts.deletion_cost, Reverse((crowd, age, &pod.key))), member));
         }
         if surplus < ranked.len() {

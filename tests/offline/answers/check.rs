@@ -84,6 +84,24 @@ fn a_failure_that_depends_on_chance_is_a_failure() {
 }
 
 #[test]
+fn one_rollout_may_overtake_another_and_leave_it_the_wrong_room() {
+    // If db-1 comes back between the two new pods of web, they can end on one node, and then db-0 fits on neither.
+    let one_by_one = json!({"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}});
+    let web = |replicas| deployment("web", replicas, "500m").with(json!({"spec": {"strategy": one_by_one}}));
+    let cluster = [
+        nodes(2),
+        running(&web(4), &["n1", "n2", "n1", "n2"]),
+        running(&workload("StatefulSet", "db", 2, "1"), &["n2", "n1"]),
+        running(&deployment("api", 2, "500m"), &["n1", "n2"]),
+    ]
+    .concat();
+    let change = [released(&web(2)), workload("StatefulSet", "db", 2, "3")];
+    for seed in [0, 1000, 2000] {
+        assert_eq!(failures(&format!("--seed {seed}"), &cluster, &change), ["db 1/2 resources"]);
+    }
+}
+
+#[test]
 fn the_text_and_the_markdown() {
     let web = deployment("web", 3, "1").with(one_per(HOST, "web"));
     let cache = workload("StatefulSet", "cache", 1, "1");
