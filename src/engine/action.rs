@@ -35,6 +35,8 @@ impl Placement {
 pub enum Action {
     /// Write the claims, report `Written` for each reply, and then report `Prepared`.
     Prepare(Placement),
+    /// Count an attempt as an error, because its claims could not be written or never became ready.
+    Unprepared(Placement),
     /// Send the Binding, and report `Bound`. Report `BindFailed` only once it is certain that the binding has not
     /// landed and never will.
     Bind(Placement),

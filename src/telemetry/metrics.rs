@@ -434,7 +434,12 @@ impl Metrics {
         }
     }
 
-    /// Records the end of an attempt that chose a node.
+    /// Records the end of an attempt that chose a node, and failed before its binding could be sent.
+    pub(crate) fn observe_unprepared(&self, placement: &Placement, now: Duration) {
+        self.count_attempt(AttemptResult::Error, placement.profile, now.saturating_sub(placement.decided_at));
+    }
+
+    /// Records the end of an attempt that got as far as its binding.
     pub(crate) fn observe_binding(&self, placement: &Placement, is_bound: bool, now: Duration) {
         let elapsed = now.saturating_sub(placement.decided_at);
         let profile = self.profiles[placement.profile].as_str();

@@ -5,8 +5,10 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use crate::support::client::{name, path_of, text};
+use crate::support::http::{curl, metric};
 use crate::support::objects::*;
 use crate::support::plane::{PODS, Plane, node_of};
+use crate::support::process::free_port;
 use crate::support::{eventually, until};
 
 const CONTROLLERS: &str = "statefulset,persistentvolume-binder,resourceclaim-controller";
@@ -59,8 +61,9 @@ fn the_examples_get_their_volumes_and_devices() {
 
 #[test]
 fn provisioning_survives_failure_deletion_and_a_restart() {
-    let plane = Plane::start();
-    let (_controllers, mut berth) = (plane.controllers(CONTROLLERS, &[]), plane.berth(&["--bind-window=1"]));
+    let (plane, port) = (Plane::start(), free_port());
+    let _controllers = plane.controllers(CONTROLLERS, &[]);
+    let mut berth = plane.berth(&["--bind-window=1", &format!("--metrics-address=127.0.0.1:{port}")]);
     plane.api.create_all([node("big", 64), node("small", 2), storage_class("made", "made.example.com")]);
     let start = |name: &str| {
         plane.api.create_all([volume_claim(name, "made"), pod(name, "1").with(uses_volume(name))])
@@ -83,6 +86,9 @@ fn provisioning_survives_failure_deletion_and_a_restart() {
     let (claim, second) = await_selection(&plane, "retried");
     provision(&plane, &claim, &second);
     assert_eq!(plane.await_node("retried"), "small");
+    let exposition = curl(&format!("http://127.0.0.1:{port}/metrics"), &[]).1;
+    let errors = r#"scheduler_schedule_attempts_total{profile="kube-berth",result="error"}"#;
+    assert_eq!(metric(&exposition, errors), 1.0);
 
     start("deleted");
     plane.api.delete(&path_of(&await_selection(&plane, "deleted").0));

@@ -34,7 +34,7 @@ use std::time::Duration;
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, mpsc};
 
-use super::{Api, ApiError, Complaints, Extenders, Input, paths};
+use super::{Api, ApiError, Complaints, Extenders, Input, clock, paths};
 use crate::engine::{Action, Outcome};
 use crate::model::{Kind, Object, Pod, Str, printable};
 use crate::telemetry::Metrics;
@@ -191,6 +191,7 @@ impl Writer {
                 let turn = self.turns.next(&placement.pod);
                 self.runtime.spawn(async move { place.during(turn.during(this.prepare(placement))).await });
             }
+            Action::Unprepared(placement) => self.metrics.observe_unprepared(&placement, clock()),
             Action::AwaitingDevices(placement) => {
                 self.events.record(&placement.pod, placement.profile, Note::AwaitingDevices(placement.node));
             }
