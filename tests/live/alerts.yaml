@@ -66,3 +66,18 @@ tests:
           - exp_labels: {job: berth, queue: poor, severity: warning}
             exp_annotations:
               summary: A job in queue poor has waited for over an hour, and the queue is under its share.
+
+  - name: queues that cannot be read raise an alert, and other optional kinds do not
+    interval: 1m
+    input_series:
+      - series: 'berth_resource_unavailable{job="berth", resource="queues.scheduling.volcano.sh", reason="forbidden"}'
+        values: 1x20
+      - series: 'berth_resource_unavailable{job="other", resource="priorityclasses", reason="forbidden"}'
+        values: 1x20
+    alert_rule_test:
+      - eval_time: 11m
+        alertname: KubeBerthQueuesIgnored
+        exp_alerts:
+          - exp_labels: {job: berth, severity: warning}
+            exp_annotations:
+              summary: The scheduler may not read Queues, so no share or limit applies.

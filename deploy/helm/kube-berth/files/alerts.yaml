@@ -48,6 +48,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Queue {{ $labels.queue }} is missing or misconfigured. Run kube-berth queues.
+      # Other forbidden kinds leave pods Pending. Without this one, pods run as if there were no limits.
+      - alert: KubeBerthQueuesIgnored
+        expr: max by (job) (berth_resource_unavailable{resource="queues.scheduling.volcano.sh", reason="forbidden"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The scheduler may not read Queues, so no share or limit applies.
       - alert: KubeBerthErrors
         expr: sum by (job) (rate(scheduler_schedule_attempts_total{result="error"}[5m]) and on (job, instance) berth_build_info) > 0.1
         for: 10m
@@ -59,7 +66,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: The API server is slow to answer bindings.
+          summary: Pods are slow to be bound once their nodes are chosen.
       - alert: KubeBerthOvercommit
         expr: increase(berth_overcommits_total[10m]) > 0
         for: 0m
