@@ -265,6 +265,8 @@ impl Simulate {
         let draw =
             || html::simulation(&report, Comparison { before, after: cluster.layout(), caption: None });
         self.output.print(&report, render::simulation, draw)?;
+        // The process is about to end, and freeing a large cluster piece by piece takes a noticeable time.
+        std::mem::forget(cluster);
         Ok(u8::from(report.pending().next().is_some()).into())
     }
 }

@@ -182,7 +182,9 @@ fn the_status_the_metrics_and_the_command_agree(plane: &Plane) {
     });
     assert!(metrics.contains(r#"berth_queue_longest_wait_seconds{queue="a"} 0"#), "{metrics}");
     let kubeconfig = plane.kubeconfig_via(plane.port, json!({"token": plane.token("admin")}));
-    let tree = succeed(plane.command(BERTH).arg("queues").arg("--kubeconfig").arg(kubeconfig));
+    let ask = |question: &[&str]| succeed(plane.command(BERTH).args(question).env("KUBECONFIG", &kubeconfig));
+    let (tree, snapshot) = (ask(&["queues"]), plane.file("snapshot.json", &ask(&["snapshot"])));
+    assert_eq!(ask(&["queues", "-f", &snapshot.to_string_lossy()]), tree);
     let row = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ");
     assert!(tree.lines().any(|line| row(line) == "a 1 - - 3 3 3 - 1 (1 pod)"), "{tree}");
     assert_no_warnings(&berth);

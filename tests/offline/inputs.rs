@@ -92,6 +92,35 @@ fn a_list_too_long_to_hold_is_read_in_parts() {
 }
 
 #[test]
+fn pods_that_need_checks_may_stand_anywhere_in_a_long_json_list() {
+    let stored = |name: &str| {
+        let metadata = json!({"uid": name, "annotations": {"pad": "x".repeat(50_000)}});
+        pod(name, "5m").with(on("a")).with(json!({"metadata": metadata}))
+    };
+    let mut items = vec![node("a", 1)];
+    items.extend((0..200).map(|n| stored(&format!("web-{n}"))));
+    // The first two take their room as the others do, and so the third finds none.
+    items[50]["spec"]["priority"] = json!("high");
+    items[51]["spec"]["priorityClassName"] = json!(7);
+    items.insert(52, pod("new", "1m"));
+    let as_json = |items: &[Value]| {
+        let lines: Vec<_> = items.iter().map(Value::to_string).collect();
+        format!("{{\"items\": [\n{}\n]}}", lines.join(",\n"))
+    };
+    let answer = berth(SIMULATE, as_json(&items)).stdout;
+    assert!(
+        answer.contains("1 Insufficient cpu") && answer.contains("web-49 was read only in part"),
+        "{answer}"
+    );
+    items.insert(190, pod("late", "1m").with(json!({"spec": {"priority": "high"}})));
+    let refusal = berth(SIMULATE, as_json(&items)).stderr;
+    assert!(refusal.starts_with("error: input.yaml:192: Pod late: spec.priority: "), "{refusal}");
+    let whole = as_json(&items[..189]);
+    let refusal = berth(SIMULATE, whole[..whole.len() - 100].to_owned()).stderr;
+    assert!(refusal.starts_with("error: input.yaml:190: invalid JSON"), "{refusal}");
+}
+
+#[test]
 fn what_the_api_server_would_refuse_is_refused_with_its_line() {
     let refusal = |text: String| {
         let finished = berth(SIMULATE, text);

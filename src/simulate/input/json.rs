@@ -1,14 +1,12 @@
 //! JSON, through a window that always holds a whole object. The items of a `List` are read one by one.
 
 use std::io::{BufRead, Read};
-use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use super::documents::{inherit_type, unpack};
-use super::{InputError, MAX_OBJECT_BYTES, Origin, Sink, Source, TOO_LARGE, is_stored_and_placed};
-use crate::model::Pod;
+use super::{InputError, MAX_OBJECT_BYTES, Origin, Sink, Source, TOO_LARGE, json_pods};
 
 struct Window<'a> {
     reader: &'a mut dyn BufRead,
@@ -22,7 +20,7 @@ struct Window<'a> {
 
 impl Window<'_> {
     fn here(&mut self) -> Origin {
-        self.origin.line += self.bytes[self.counted..self.at].iter().filter(|byte| **byte == b'\n').count();
+        self.origin.line += memchr::memchr_iter(b'\n', &self.bytes[self.counted..self.at]).count();
         self.counted = self.at;
         self.origin.clone()
     }
@@ -89,10 +87,31 @@ impl Window<'_> {
         Ok(value)
     }
 
-    /// Whether the next object opens as kubectl prints a pod. Any other takes the slower way to the same result.
-    fn opens_as_pod(&self) -> bool {
-        const OPENING: &[u8] = br#"{"apiVersion":"v1","kind":"Pod""#;
-        self.rest().iter().filter(|byte| !byte.is_ascii_whitespace()).take(OPENING.len()).eq(OPENING)
+    fn item(&mut self, list: &Map<String, Value>, sink: &mut impl Sink) -> Result<(), InputError> {
+        let ((mut value, length), origin) = (self.parse::<Value>()?, self.here());
+        inherit_type(&mut value, list);
+        let text = str::from_utf8(&self.rest()[..length]).unwrap_or_default();
+        unpack(value, Source { origin: &origin, text, prefix: "" }, sink)?;
+        self.at += length;
+        Ok(())
+    }
+
+    /// Takes the pods that follow an item, as far as the window holds them.
+    fn pods(&mut self, list: &Map<String, Value>, sink: &mut impl Sink) -> Result<(), InputError> {
+        self.peek()?;
+        for entry in json_pods::read(self.rest()).map_err(|error| self.here().error(error))? {
+            match entry.stored {
+                Some((pod, facts)) => {
+                    sink.stored_pod(pod, facts);
+                    self.at += entry.length;
+                }
+                None => {
+                    self.expect(b',')?;
+                    self.item(list, sink)?;
+                }
+            }
+        }
+        Ok(())
     }
 
     fn items(&mut self, list: &Map<String, Value>, sink: &mut impl Sink) -> Result<(), InputError> {
@@ -101,22 +120,10 @@ impl Window<'_> {
             if !std::mem::take(&mut is_first) {
                 self.expect(b',')?;
             }
-            self.peek()?;
-            if sink.takes_stored_pods()
-                && self.opens_as_pod()
-                && let Ok((pod, length)) = self.parse::<Pod>()
-                && is_stored_and_placed(&pod)
-                && let Ok(facts) = serde_json::from_slice(&self.rest()[..length])
-            {
-                sink.stored_pod(Arc::new(pod), facts);
-                self.at += length;
-                continue;
+            self.item(list, sink)?;
+            if sink.takes_stored_pods() {
+                self.pods(list, sink)?;
             }
-            let ((mut value, length), origin) = (self.parse::<Value>()?, self.here());
-            inherit_type(&mut value, list);
-            let text = str::from_utf8(&self.rest()[..length]).unwrap_or_default();
-            unpack(value, Source { origin: &origin, text, prefix: "" }, sink)?;
-            self.at += length;
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 mod documents;
 mod json;
+mod json_pods;
 mod locate;
 mod scalars;
 mod tree;
