@@ -15,6 +15,9 @@ mod waiting;
 
 use common::{cpu_time, is_wanted, median};
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() {
     support::process::cap_memory(16 << 30);
     planning::run();

@@ -3,6 +3,7 @@
 //! Each pod has an [`Entry`] and is in one [`Stage`]. The other structures are indexes over the entries, and
 //! [`Queue::move_to`] keeps them in step.
 
+mod entries;
 mod entry;
 mod gangs;
 mod lanes;
@@ -26,6 +27,7 @@ use super::Placement;
 use crate::config::Document;
 use crate::model::{Key, Map, Pod};
 use crate::plugins::{Plugin, PluginSet};
+use entries::Entries;
 use lanes::{Lanes, Order};
 use lines::Lines;
 use parked::Parked;
@@ -45,7 +47,7 @@ pub(super) enum Failure {
 
 /// The scheduling queue. It holds every pod of ours that the watch has not yet shown bound.
 pub struct Queue {
-    entries: Map<Key, Entry>,
+    entries: Entries,
     lanes: Lanes,
     lines: Lines,
     searching: BTreeMap<Order, Key>,
@@ -71,7 +73,7 @@ impl Queue {
     pub(super) fn new(config: &Document) -> Self {
         let seconds = |seconds: i64| Duration::from_secs(seconds.clamp(0, u32::MAX.into()) as u64);
         Self {
-            entries: Map::default(),
+            entries: Entries::default(),
             lanes: Lanes::default(),
             lines: Lines::default(),
             searching: BTreeMap::new(),
@@ -144,7 +146,7 @@ impl Queue {
         self.turns += 1;
         let key = pod.key.clone();
         let lane = self.lanes.index_for(extenders);
-        self.entries.insert(key.clone(), Entry::new(pod, profile, lane, self.turns));
+        self.entries.insert(Entry::new(pod, profile, lane, self.turns));
         self.move_to(&key, stage, "UnschedulablePodAdd");
     }
 
@@ -391,9 +393,7 @@ impl Queue {
                 entry.was_swept = true;
             }
         }
-        if self.entries.capacity() > 4 * self.entries.len() {
-            self.entries.shrink_to(2 * self.entries.len());
-        }
+        self.entries.shrink();
     }
 
     pub(super) fn next_deadline(&self) -> Option<Duration> {
