@@ -311,7 +311,10 @@ impl Cluster {
         let mut findings = Findings::default();
         let mut changed = self.attempt(change, 0, progress)?;
         if has_first_part {
-            let handled = changed.report.pods.len() + self.books.pods.len() / 16 + self.periodic().len();
+            // Every attempt also looks over the pods that stay, and applies the manifests again.
+            let applied = change.manifests.as_ref().map_or(0, |manifests| manifests.items.len());
+            let upkeep = self.books.pods.len() / 16 + applied / 4 + self.periodic().len();
+            let handled = changed.report.pods.len() + upkeep;
             let attempts = affordable_attempts(handled).min(MAX_ATTEMPTS_AT_CHANGE);
             changed.compare(&baselines, &mut findings);
             for number in 1..attempts {
