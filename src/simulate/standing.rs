@@ -208,9 +208,14 @@ impl Cluster {
         let mut warnings = self.warnings.clone();
         warnings.extend(self.rules.coverage.warnings());
         for roster in self.books.ids().map(|id| self.books.roster(id)).filter(|roster| roster.updates > 0) {
+            let name = &roster.workload.name;
+            if matches!(roster.workload.controller, Controller::StatefulSet(order) if order.has_own_pace) {
+                warnings.insert(Doubt::NotSimulated.about(format!(
+                    "{name} sets maxUnavailable, which is not simulated, so its pods were updated one at a time."
+                )));
+            }
             let kept = roster.old_pods() - roster.outdated();
             if kept > 0 {
-                let name = &roster.workload.name;
                 warnings.insert(Doubt::NotSimulated.about(format!(
                     "{name} is paused, partitioned or updated on deletion, so its new template was not tried on {kept} of its pods."
                 )));

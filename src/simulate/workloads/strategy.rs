@@ -83,6 +83,8 @@ pub struct Ordering {
     pub is_parallel: bool,
     /// Only pods from this position up are updated. `None` stands for the strategy `OnDelete`.
     pub partition: Option<usize>,
+    /// It sets a `maxUnavailable` other than 1, which only clusters with the feature gate for it honour.
+    pub has_own_pace: bool,
 }
 
 /// Which of the simulated controllers looks after a workload.
@@ -136,6 +138,7 @@ fn ordering(spec: &Value) -> Result<Ordering, Fault> {
         first_ordinal: count(&spec["ordinals"], "spec.ordinals", "start")?.unwrap_or(0),
         is_parallel: spec["podManagementPolicy"] == "Parallel",
         partition: (strategy != Strategy::OnDelete).then_some(partition),
+        has_own_pace: matches!(strategy, Strategy::Rolling(pace) if pace != Pace::ONE_AT_A_TIME),
     })
 }
 

@@ -106,6 +106,11 @@ fn a_stateful_set_goes_in_order() {
         ["db-2"]
     );
     assert_eq!(failures("", &cluster, std::slice::from_ref(&too_large)), ["db 2/3 rollout-stalled"]);
+    let faster = json!({"spec": {"updateStrategy": {"rollingUpdate": {"maxUnavailable": 2}}}});
+    assert_has(
+        &checked("", &cluster, &[too_large.clone().with(faster)])["warnings"],
+        "StatefulSet default/db sets maxUnavailable, which is not simulated",
+    );
     let held =
         checked("", &cluster, &[too_large.with(json!({"spec": {"updateStrategy": {"type": "OnDelete"}}}))]);
     assert_eq!(held["passed"], true);
