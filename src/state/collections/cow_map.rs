@@ -55,8 +55,7 @@ impl<K: Clone + Eq + Hash, V: Clone> CowMap<K, V> {
     }
 
     pub(crate) fn get_or_insert_with(&mut self, key: K, make: impl FnOnce() -> V) -> &mut V {
-        self.grow_if_full();
-        let shard = self.shard_of(&key);
+        let shard = self.make_room_for(&key);
         Arc::make_mut(&mut self.shards[shard]).entry(key).or_insert_with(|| {
             self.len += 1;
             make()
@@ -64,8 +63,7 @@ impl<K: Clone + Eq + Hash, V: Clone> CowMap<K, V> {
     }
 
     pub fn insert(&mut self, key: K, value: V) -> Option<V> {
-        self.grow_if_full();
-        let shard = self.shard_of(&key);
+        let shard = self.make_room_for(&key);
         let old = Arc::make_mut(&mut self.shards[shard]).insert(key, value);
         self.len += usize::from(old.is_none());
         old
@@ -98,6 +96,23 @@ impl<K: Clone + Eq + Hash, V: Clone> CowMap<K, V> {
         self.iter().map(|(_, value)| value)
     }
 
+    /// Returns the key's shard, which then has room for one more entry.
+    ///
+    /// Removals leave marks that use up a table's room, and the standard table then doubles if it is half full. In a
+    /// cluster whose pods keep changing, nearly every shard would double in time. So a shard is sized by its entries.
+    fn make_room_for(&mut self, key: &K) -> usize {
+        self.grow_if_full();
+        let index = self.shard_of(key);
+        let len = self.shards[index].len();
+        if len == self.shards[index].capacity() {
+            let fresh = Map::with_capacity_and_hasher(len + len / 4 + 1, Default::default());
+            let shard = Arc::make_mut(&mut self.shards[index]);
+            let old = std::mem::replace(shard, fresh);
+            shard.extend(old);
+        }
+        index
+    }
+
     /// Spreads the entries over more shards, so that the cost of copying one stays bounded.
     fn grow_if_full(&mut self) {
         if self.len < self.shards.len() * ENTRIES_PER_SHARD {
@@ -115,6 +130,17 @@ impl<K: Clone + Eq + Hash, V: Clone> CowMap<K, V> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn replacing_keys_for_ever_takes_no_more_room() {
+        let mut map = CowMap::default();
+        for n in 0..100_000_u32 {
+            map.insert(n, ());
+            map.remove(&n.wrapping_sub(150));
+            assert!(map.shards[0].capacity() < 256);
+        }
+        assert_eq!((map.len(), map.shards.len()), (150, 1));
+    }
 
     #[test]
     fn a_clone_keeps_its_contents_while_the_original_grows_and_shrinks() {

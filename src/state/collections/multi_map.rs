@@ -4,13 +4,13 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use super::CowMap;
-use crate::model::Set;
 
 /// The values of one key. Most keys have only one, which then needs no allocation.
 #[derive(Clone)]
 enum Bag<V> {
     One(V),
-    Many(Arc<Set<V>>),
+    /// One key, such as a namespace's, may have a value for every pod. A write after a clone must not copy them all.
+    Many(Arc<CowMap<V, ()>>),
 }
 
 /// A map from a key to a set of values, whose clones share memory. A key lasts only while it has a value.
@@ -34,7 +34,7 @@ impl<K: Clone + Eq + Hash, V: Clone + Eq + Hash> MultiMap<K, V> {
             Some(Bag::Many(values)) => (None, Some(values)),
             None => (None, None),
         };
-        one.into_iter().chain(many.into_iter().flat_map(|values| values.iter()))
+        one.into_iter().chain(many.into_iter().flat_map(|values| values.keys()))
     }
 
     /// How many values the key has.
@@ -50,9 +50,14 @@ impl<K: Clone + Eq + Hash, V: Clone + Eq + Hash> MultiMap<K, V> {
         let bag = self.0.get_or_insert_with(key, || Bag::One(value.clone()));
         match bag {
             Bag::One(only) if *only == value => {}
-            Bag::One(only) => *bag = Bag::Many(Arc::new([only.clone(), value].into_iter().collect())),
+            Bag::One(only) => {
+                let mut values = CowMap::default();
+                values.insert(only.clone(), ());
+                values.insert(value, ());
+                *bag = Bag::Many(Arc::new(values));
+            }
             Bag::Many(values) => {
-                Arc::make_mut(values).insert(value);
+                Arc::make_mut(values).insert(value, ());
             }
         }
     }
@@ -60,7 +65,7 @@ impl<K: Clone + Eq + Hash, V: Clone + Eq + Hash> MultiMap<K, V> {
     pub fn remove(&mut self, key: &K, value: &V) {
         let is_emptied = match self.0.get_mut(key) {
             Some(Bag::One(only)) => only == value,
-            Some(Bag::Many(values)) => Arc::make_mut(values).remove(value) && values.is_empty(),
+            Some(Bag::Many(values)) => Arc::make_mut(values).remove(value).is_some() && values.is_empty(),
             None => false,
         };
         if is_emptied {
