@@ -116,7 +116,7 @@ fn pods_that_need_checks_may_stand_anywhere_in_a_long_json_list() {
     let refusal = berth(SIMULATE, as_json(&items)).stderr;
     assert!(refusal.starts_with("error: input.yaml:192: Pod late: spec.priority: "), "{refusal}");
     let whole = as_json(&items[..189]);
-    let refusal = berth(SIMULATE, whole[..whole.len() - 100].to_owned()).stderr;
+    let refusal = berth(SIMULATE, &whole[..whole.len() - 100]).stderr;
     assert!(refusal.starts_with("error: input.yaml:190: invalid JSON"), "{refusal}");
 }
 
