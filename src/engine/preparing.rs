@@ -176,8 +176,8 @@ impl Engine {
 
     fn fail_preparing(&mut self, placement: &Placement, cause: String, now: Duration) {
         if self.is_at(&placement.pod, placement.id, Stage::Preparing) {
-            self.unassume(&placement.pod.key, cause, now);
             self.actions.push(Action::Unprepared(placement.clone()));
+            self.unassume(&placement.pod.key, cause, now);
         }
         self.release_devices(placement);
     }

@@ -154,9 +154,11 @@ fn a_pod_that_waited_for_its_volume_is_checked_again_before_it_is_bound() {
     );
     upsert(&mut engine, &volume_claim("data", "local").with(json!({"metadata": {"annotations": {"pv.kubernetes.io/bind-completed": "yes"}}, "spec": {"volumeName": "disk"}})));
     engine.conclude(Outcome::Prepared { pod: placement.pod, result: Ok(()) }, Duration::ZERO);
-    assert!(
-        matches!(&run(&mut engine, 0.0)[..], [Action::Failed { message, .. }, _] if message == "node \"a\" no longer fits the pod")
-    );
+    let actions = run(&mut engine, 0.0);
+    let [Action::Unprepared(_), Action::Failed { message, .. }, _] = &actions[..] else {
+        panic!("{actions:?}")
+    };
+    assert_eq!(message, "node \"a\" no longer fits the pod");
 }
 
 #[test]
